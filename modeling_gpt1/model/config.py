@@ -1,0 +1,71 @@
+"""GPT-1's hyperparameters."""
+
+import os
+from typing import Any
+
+from huggingface_hub.dataclasses import strict
+from transformers import PreTrainedConfig
+
+from .released import translate_config
+
+
+@strict
+class GPT1Config(PreTrainedConfig):
+    """The defaults are the paper's. Names that are not listed here mean what they do elsewhere in transformers.
+
+    Args:
+        vocab_size: The BPE vocabulary plus `<start>`, `<delim>`, `<extract>` and `<pad>`.
+        max_position_embeddings: The context, which is also the length of a pre-training block.
+        lm_loss_weight: The paper's λ, the weight of the auxiliary language-model loss while a task head trains.
+        symmetric: Classify a pair from the sum of its two orders: the similarity transformation.
+        bos_token_id, sep_token_id, eos_token_id, pad_token_id: The ids of those four tokens. Unless given, they are
+            the vocabulary's last four.
+    """
+
+    model_type = "gpt1"
+    _auto_class = "AutoConfig"
+
+    vocab_size: int = 40482
+    hidden_size: int = 768
+    num_hidden_layers: int = 12
+    num_attention_heads: int = 12
+    intermediate_size: int = 3072
+    max_position_embeddings: int = 512
+    embedding_dropout: float | int = 0.1
+    attention_dropout: float | int = 0.1
+    residual_dropout: float | int = 0.1
+    classifier_dropout: float | int = 0.1
+    initializer_range: float = 0.02
+    layer_norm_eps: float = 1e-5
+    lm_loss_weight: float | int = 0.5
+    symmetric: bool = False
+    use_cache: bool = True
+    tie_word_embeddings: bool = True
+    bos_token_id: int | None = None
+    sep_token_id: int | None = None
+    eos_token_id: int | list[int] | None = None
+    pad_token_id: int | None = None
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        for offset, name in enumerate(("bos_token_id", "sep_token_id", "eos_token_id", "pad_token_id"), start=-4):
+            if getattr(self, name) is None:
+                setattr(self, name, self.vocab_size + offset)
+        super().__post_init__(**kwargs)
+
+    def validate_architecture(self) -> None:
+        if self.hidden_size % self.num_attention_heads:
+            raise ValueError(
+                f"hidden_size ({self.hidden_size}) must be a multiple of num_attention_heads "
+                f"({self.num_attention_heads})."
+            )
+
+    @classmethod
+    def get_config_dict(
+        cls, pretrained_model_name_or_path: str | os.PathLike[str], **kwargs: Any
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        values, kwargs = super().get_config_dict(pretrained_model_name_or_path, **kwargs)
+        if values.get("model_type") == "openai-gpt":
+            values = {"model_type": cls.model_type, **translate_config(values)}
+        elif values.get("model_type", cls.model_type) != cls.model_type:
+            raise ValueError(f"{pretrained_model_name_or_path} is a {values['model_type']} model, not a GPT-1.")
+        return values, kwargs

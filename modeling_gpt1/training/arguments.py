@@ -1,0 +1,146 @@
+"""The paper's settings (section 4.1), as `TrainingArguments`. They are defined here and nowhere else."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import torch
+from datasets import Dataset
+from transformers import TrainingArguments
+
+# A token in a training pass holds about 1 MB in fp32, which leaves a CPU run well within 16 GB.
+_CPU_TOKENS_PER_PASS = 6144
+_GPU_BYTES_PER_TOKEN = 2**21
+
+
+def _default(value: Any, help: str | None = None, name: str = "") -> Any:
+    """A new default for a field of `TrainingArguments`, which keeps the help text of `name` unless it has its own."""
+    return field(default=value, metadata={"help": help} if help else TrainingArguments.__dataclass_fields__[name].metadata)
+
+
+@dataclass
+class _PaperArguments(TrainingArguments):
+    """What pre-training and fine-tuning share. Adam's settings and the clipping at 1 are transformers' defaults."""
+
+    paper_batch_size: ClassVar[int]
+
+    weight_decay: float = _default(0.01, name="weight_decay")  # Trainer spares biases and norm gains
+    total_batch_size: int | None = _default(
+        None, "Examples in one update, over all processes and accumulation steps. Default: the paper's."
+    )
+    per_device_train_batch_size: int | None = _default(  # type: ignore[assignment]
+        None, "Default: what fits in memory. Given without total_batch_size, it sets the batch as in transformers."
+    )
+    gradient_accumulation_steps: int | None = _default(  # type: ignore[assignment]
+        None, "Default: as many as make up total_batch_size."
+    )
+    bf16: bool | None = _default(None, "Default: on a GPU that has it.")  # type: ignore[assignment]
+    save_total_limit: int | None = _default(2, name="save_total_limit")
+    logging_steps: float = _default(10, name="logging_steps")
+    logging_nan_inf_filter: bool = _default(False, name="logging_nan_inf_filter")
+    ddp_find_unused_parameters: bool | None = _default(False, name="ddp_find_unused_parameters")
+
+    def __post_init__(self) -> None:
+        # Without use_cpu, torchrun's processes on a CPU would each train alone.
+        self.use_cpu = self.use_cpu or not torch.accelerator.is_available()
+        has_bf16 = self._on_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+        if self.bf16 is None:
+            self.bf16 = has_bf16 and not self.fp16
+        if self.tf32 is None and has_bf16 and torch.version.cuda:
+            self.tf32 = True
+
+        self._given_batch = (self.per_device_train_batch_size, self.gradient_accumulation_steps)
+        if any(value is not None and value < 1 for value in (self.total_batch_size, *self._given_batch)):
+            raise ValueError("Batch sizes and gradient_accumulation_steps must be at least 1.")
+        if self.deepspeed and None in self._given_batch:
+            raise ValueError("DeepSpeed needs per_device_train_batch_size and gradient_accumulation_steps.")
+        self.per_device_train_batch_size, self.gradient_accumulation_steps = (n or 1 for n in self._given_batch)
+        super().__post_init__()
+        if self.total_batch_size is None:
+            own = self.per_device_train_batch_size * self.gradient_accumulation_steps * self._replicas
+            self.total_batch_size = own if self._given_batch[0] else self.paper_batch_size
+        self._split_batch(most_per_pass=self.total_batch_size)
+
+    @property
+    def _on_cuda(self) -> bool:
+        return not self.use_cpu and torch.cuda.is_available()
+
+    @property
+    def _replicas(self) -> int:
+        return self.world_size * max(1, self.n_gpu)
+
+    @property
+    def _tokens_per_pass(self) -> int:
+        if self._on_cuda:
+            return torch.cuda.get_device_properties(self.device).total_memory // _GPU_BYTES_PER_TOKEN
+        return _CPU_TOKENS_PER_PASS
+
+    def _split_batch(self, most_per_pass: int) -> None:
+        """Fill in the batch sizes that the user left open. Passes are equal, so that their mean is the batch's."""
+        size, steps = self._given_batch
+        total = self.total_batch_size or self.paper_batch_size
+        share = total // self._replicas
+        if size is None:
+            size = share // steps if steps else max(n for n in range(1, max(1, most_per_pass) + 1) if share % n == 0)
+        steps = steps or share // size
+        if size * steps * self._replicas != total:
+            raise ValueError(
+                f"A batch of {total} does not split into equal passes on {self._replicas} device(s) with these "
+                "settings. Change --total_batch_size, --per_device_train_batch_size or --gradient_accumulation_steps."
+            )
+        self.per_device_train_batch_size, self.gradient_accumulation_steps = size, steps
+
+
+@dataclass
+class FinetuningArguments(_PaperArguments):
+    """Batches of 32 for 3 epochs at 6.25e-5, with linear decay after warming up over 0.2% of training.
+
+    The model is validated and saved after each epoch, and the best is kept.
+    """
+
+    paper_batch_size: ClassVar[int] = 32
+
+    learning_rate: float = _default(6.25e-5, name="learning_rate")
+    num_train_epochs: float = _default(3.0, name="num_train_epochs")
+    warmup_steps: float = _default(0.002, name="warmup_steps")
+    per_device_eval_batch_size: int = _default(32, name="per_device_eval_batch_size")
+    eval_strategy: str | None = _default(None, "no, steps or epoch. Default: as save_strategy.")  # type: ignore[assignment]
+    save_strategy: str | None = _default(None, "no, steps, epoch or best. Default: as eval_strategy, or epoch.")  # type: ignore[assignment]
+    load_best_model_at_end: bool | None = _default(None, "Default: whenever validated checkpoints are saved.")  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        by_steps = "steps" in (self.eval_strategy, self.save_strategy)
+        if by_steps and self.eval_strategy is None:
+            self.eval_steps = self.eval_steps or self.save_steps
+        elif by_steps and self.save_strategy is None:
+            self.save_steps = self.eval_steps or self.logging_steps
+        self.eval_strategy = self.eval_strategy or ("steps" if by_steps else "epoch")
+        self.save_strategy = self.save_strategy or ("steps" if by_steps else "epoch")
+        if self.load_best_model_at_end is None:
+            self.load_best_model_at_end = self.eval_strategy != "no" and self.save_strategy in (self.eval_strategy, "best")
+        self._given_metric = self.metric_for_best_model is not None
+        self.metric_for_best_model = self.metric_for_best_model or "loss"
+        super().__post_init__()
+
+    def adapt_to(self, train_dataset: Dataset, metric: str, symmetric: bool = False) -> "FinetuningArguments":
+        """Set what depends on the task, unless the user has, and return the arguments.
+
+        Args:
+            train_dataset: The encoded examples. A batch that could exceed memory is split into accumulated passes.
+            metric: Chooses the best epoch.
+            symmetric: The model reads each example in both orders.
+        """
+        if not self._given_metric:
+            self.metric_for_best_model, self.greater_is_better = metric, True
+        longest = sorted(map(count_tokens, train_dataset["input_ids"]), reverse=True)[: self.total_batch_size]
+        fitting = int((torch.tensor(longest).cumsum(dim=0) * (1 + symmetric) <= self._tokens_per_pass).sum())
+        self._split_batch(most_per_pass=fitting if fitting < len(longest) else self.total_batch_size or fitting)
+        return self
+
+
+def count_tokens(input_ids: list[Any]) -> int:
+    """The tokens that a task head computes for one example: what a choice shares with the first counts once."""
+    if not isinstance(input_ids[0], list):
+        return len(input_ids)
+    first, *others = input_ids
+    return len(first) + sum(len(row) - len(os.path.commonprefix([first, row])) for row in others)

@@ -1,0 +1,54 @@
+"""The paper's metrics, under GLUE's names."""
+
+from collections.abc import Callable
+from typing import Any
+
+import evaluate
+import numpy as np
+from datasets import Features, Value
+from scipy import stats
+from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef
+from transformers import EvalPrediction
+
+
+def _correlation(measure: Callable[..., Any]) -> Callable[[Any, Any], float]:
+    """Zero where it is undefined, as Matthews' is: a NaN could never be beaten as the best epoch."""
+    return lambda a, b: measure(a, b).statistic if np.ptp(a) > 0 and np.ptp(b) > 0 else 0.0
+
+
+# By the metric that the paper reports: it and its companions.
+_SCORERS: dict[str, dict[str, Callable[[Any, Any], float]]] = {
+    "accuracy": {"accuracy": accuracy_score},
+    "matthews_correlation": {"matthews_correlation": matthews_corrcoef, "accuracy": accuracy_score},
+    "f1": {"f1": lambda truth, guess: f1_score(truth, guess, zero_division=0), "accuracy": accuracy_score},
+    "pearson": {"pearson": _correlation(stats.pearsonr), "spearmanr": _correlation(stats.spearmanr)},
+}
+
+
+class _PaperMetric(evaluate.Metric):  # type: ignore[misc]
+    """Defined here because `evaluate.load` needs the Hub."""
+
+    def _info(self) -> evaluate.MetricInfo:
+        value = Value("float64" if self.config_name == "pearson" else "int64")
+        features = Features({"predictions": value, "references": value})
+        return evaluate.MetricInfo(description="GPT-1's task metrics", citation="", features=features)
+
+    def _compute(self, predictions: list[float], references: list[float]) -> dict[str, float]:
+        return {name: float(score(references, predictions)) for name, score in _SCORERS[self.config_name].items()}
+
+
+def to_predictions(logits: np.ndarray) -> np.ndarray:
+    """Scores from one column, classes from several."""
+    return logits[:, 0] if logits.shape[1] == 1 else logits.argmax(axis=1)
+
+
+def load_metric(name: str) -> Callable[[EvalPrediction], dict[str, float]]:
+    """Trainer's `compute_metrics` for `accuracy`, `matthews_correlation`, `f1` or `pearson`."""
+    if name not in _SCORERS:
+        raise ValueError(f"There is no metric {name!r}. The metrics are {', '.join(_SCORERS)}.")
+    metric = _PaperMetric(config_name=name, keep_in_memory=True)
+
+    def compute_metrics(outputs: EvalPrediction) -> dict[str, float]:
+        return metric.compute(predictions=to_predictions(np.asarray(outputs.predictions)), references=outputs.label_ids)
+
+    return compute_metrics
