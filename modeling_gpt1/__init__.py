@@ -2,13 +2,16 @@
 
 import transformers
 
-from .model.backbone import GPT1Model
-from .model.causal_lm import GPT1ForCausalLM
-from .model.config import GPT1Config
-from .model.heads import GPT1ForMultipleChoice, GPT1ForSequenceClassification
+from .model.auto_gpt1 import (
+    GPT1Config,
+    GPT1ForCausalLM,
+    GPT1ForMultipleChoice,
+    GPT1ForSequenceClassification,
+    GPT1Model,
+    GPT1Tokenizer,
+)
 from .model.pretrained import GPT1PreTrainedModel
 from .model.released import RELEASED_MODEL
-from .model.tokenizer import GPT1Tokenizer
 
 __all__ = [
     "RELEASED_MODEL",

@@ -10,9 +10,24 @@ from collections.abc import Sequence
 from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
 
+from .common import is_first_process
+
 COMMANDS = {
     "demo": "generate, fine-tune, save and predict, in a few minutes",
-    "finetune": "fine-tune on one of the paper's tasks",
+    "finetune": "fine-tune on one of the paper's tasks, or on your own table",
+    "evaluate": "score a fine-tuned model",
+    "predict": "add a fine-tuned model's predictions to a table",
+    "pretrain": "pre-train a language model on a corpus",
+    "train-tokenizer": "learn a vocabulary from a corpus",
+    "generate": "continue a prompt",
+    "perplexity": "score a text of any length",
+    "reproduce": "run the paper's tasks, and compare the scores",
+    "zero-shot": "solve tasks with the language model alone",
+    "transfer": "sweep the number of pre-trained blocks",
+    "ablate": "run the paper's ablations",
+    "convert": "bring an OpenAIGPT checkpoint over",
+    "export": "write a language model for transformers' OpenAIGPT",
+    "upload": "publish a checkpoint to the Hub",
 }
 _USER_ERRORS = (ValueError, OSError, FloatingPointError, SafetensorError, StrictDataclassError)
 
@@ -28,8 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = parser.parse_args(argv[:1]).command
 
     logging.basicConfig(format="%(message)s")
-    is_first_process = os.environ.get("RANK", "0") == "0"
-    logging.getLogger("modeling_gpt1").setLevel(logging.INFO if is_first_process else logging.ERROR)
+    logging.getLogger("modeling_gpt1").setLevel(logging.INFO if is_first_process() else logging.ERROR)
     try:
         importlib.import_module(f"{__package__}.{command.replace('-', '_')}").run(argv[1:])
     except _USER_ERRORS as error:

@@ -1,14 +1,19 @@
-"""The paper's tasks and its four input transformations."""
+"""The paper's tasks, its four input transformations, and corpora for pre-training."""
 
+from .books import CorpusSource
+from .corpus import collate_blocks, load_corpus
 from .loading import load_task
 from .tasks import TASKS
 from .transformations import encode_classification, encode_entailment, encode_multiple_choice, encode_similarity
 
 __all__ = [
     "TASKS",
+    "CorpusSource",
+    "collate_blocks",
     "encode_classification",
     "encode_entailment",
     "encode_multiple_choice",
     "encode_similarity",
+    "load_corpus",
     "load_task",
 ]

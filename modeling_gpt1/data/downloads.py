@@ -32,7 +32,9 @@ class Tsv:
             needed = max(len(header), *(place + 1 for place in places.values()))
             for number, fields in lines:
                 if len(fields) < needed:
-                    raise ValueError(f"{path}, line {number}: expected {needed} tab-separated fields, found {len(fields)}.")
+                    raise ValueError(
+                        f"{path}, line {number}: expected {needed} tab-separated fields, found {len(fields)}."
+                    )
                 values = {name: fields[place] for name, place in places.items()}
                 yield f"{path}, line {number}", {k: _unquote(v) for k, v in values.items()} if self.quoted else values
 

@@ -31,13 +31,17 @@ def load_task(
         splits: Read only these.
     """
     task = get_task(name)
-    wanted = [split for split in task.files if splits is None or split in splits or (task.held_out and split == "train")]
+    wanted = [
+        split for split in task.files if splits is None or split in splits or (task.held_out and split == "train")
+    ]
     if data_dir is not None:
         sources = _find_files(task, Path(data_dir).expanduser(), wanted)
     elif task.hub is not None:
         sources = _fetch(task.hub, wanted)
     else:
-        raise ValueError(f"The Hub has no copy of {name}. Request it from its authors, and pass its folder as --data_dir.")
+        raise ValueError(
+            f"The Hub has no copy of {name}. Request it from its authors, and pass its folder as --data_dir."
+        )
 
     data = DatasetDict({split: _build(task, f"{name} {split}", rows) for split, rows in sources.items()})
     if task.held_out:
@@ -66,7 +70,9 @@ def _fetch(hub: Hub, splits: list[str]) -> dict[str, Rows]:
     try:
         data = load_dataset(hub.path, hub.config)
     except OSError as error:
-        raise OSError(f"Could not load {hub.path} from the Hub ({error}). Pass --data_dir to read a download.") from error
+        raise OSError(
+            f"Could not load {hub.path} from the Hub ({error}). Pass --data_dir to read a download."
+        ) from error
 
     def rows(split: str) -> Rows:
         for number, row in enumerate(data[split]):
@@ -93,7 +99,9 @@ def _build(task: Task, title: str, source: Rows) -> Dataset:
             raise ValueError(f"The {title} data has no labels.")
         return Dataset.from_list([{name: value for name, value in row.items() if name != "label"} for _, row in rows])
     if len(labelled) < len(rows):
-        logger.warning(f"{title}: dropped {len(rows) - len(labelled):,} of {len(rows):,} rows, which have no gold label.")
+        logger.warning(
+            f"{title}: dropped {len(rows) - len(labelled):,} of {len(rows):,} rows, which have no gold label."
+        )
     feature = ClassLabel(names=list(task.labels)) if task.labels else Value("float32")
     return Dataset.from_list(labelled).cast_column("label", feature)
 

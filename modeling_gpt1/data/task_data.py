@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from datasets import Dataset, DatasetDict
@@ -18,7 +18,9 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class TaskData:
-    """Splits in `load_task`'s layout. `task` and `dataset` name a task of the paper and a set on the Hub."""
+    """Splits in `load_task`'s layout. `task` and `dataset` name a task of the paper and a set on the Hub,
+    and `columns` has the original names of the columns.
+    """
 
     splits: DatasetDict
     transform: str
@@ -26,6 +28,7 @@ class TaskData:
     metric: str
     task: str | None = None
     dataset: str | None = None
+    columns: dict[str, list[str]] | None = None
 
     @classmethod
     def from_task(
@@ -33,7 +36,21 @@ class TaskData:
     ) -> "TaskData":
         task = get_task(name)
         dataset = task.hub and task.hub.path
-        return cls(load_task(name, data_dir, splits), task.transform, task.labels, task.metric, name, dataset)
+        data = load_task(name, data_dir, splits)
+        roles = ("text", "text_pair", "question", "choices")
+        columns = {role: [role] for rows in data.values() for role in roles if role in rows.column_names}
+        return cls(data, task.transform, task.labels, task.metric, name, dataset, columns)
+
+    def sample(self, train: int | None, others: int | None, seed: int) -> "TaskData":
+        """At most so many random rows in each split. Part of an unlabelled split is of no use, so it is left out."""
+        splits = DatasetDict()
+        for split, rows in self.splits.items():
+            most = train if split == "train" else others
+            if most is None or most >= len(rows):
+                splits[split] = rows
+            elif "label" in rows.column_names:
+                splits[split] = rows.shuffle(seed=seed).select(range(most))
+        return replace(self, splits=splits)
 
     def encode(self, tokenizer: GPT1Tokenizer, max_length: int) -> DatasetDict:
         """The splits as `input_ids`, `attention_mask`, `label` and `group`. It says how many texts were cut."""
@@ -49,7 +66,9 @@ class TaskData:
             texts = [name for name in rows.column_names if name not in ("label", "group")]
             rows = rows.map(encode_batch, batched=True, remove_columns=texts, desc=f"Tokenizing {split}")
             if cut := sum(rows["truncated"]):
-                logger.warning(f"{split}: cut {cut:,} of {len(rows):,} texts to fit the context of {max_length} tokens.")
+                logger.warning(
+                    f"{split}: cut {cut:,} of {len(rows):,} texts to fit the context of {max_length} tokens."
+                )
             return rows.remove_columns("truncated")
 
         return DatasetDict({split: encode_split(split, rows) for split, rows in self.splits.items()})

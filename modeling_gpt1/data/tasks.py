@@ -60,7 +60,11 @@ def head_config(transform: str, labels: tuple[str, ...] | None) -> dict[str, Any
 
 def _glue_files(label: str | int, quoted: bool = False, **texts: str) -> dict[str, dict[str, Reader]]:
     labelled = Tsv({**texts, "label": label}, quoted)
-    return {"train": {"train.tsv": labelled}, "validation": {"dev.tsv": labelled}, "test": {"test.tsv": Tsv(texts, quoted)}}
+    return {
+        "train": {"train.tsv": labelled},
+        "validation": {"dev.tsv": labelled},
+        "test": {"test.tsv": Tsv(texts, quoted)},
+    }
 
 
 def _glue_hub(config: str, splits: Mapping[str, str] | None = None, **texts: str) -> Hub:

@@ -21,12 +21,23 @@ class Encoded(dict[str, list[Any]]):
         self.truncated = truncated
 
 
-def _ids(tokenizer: GPT1Tokenizer, texts: Sequence[str]) -> list[list[int]]:
+def bare_ids(tokenizer: GPT1Tokenizer, texts: Sequence[str]) -> list[list[int]]:
+    """With no frame. A text that spells a task token stays text."""
     if isinstance(texts, str):
-        raise TypeError("An encoder takes a list of texts, not one text.")
+        raise TypeError("Pass a list of texts, not one text.")
     if not len(texts):
         return []
     return tokenizer(list(texts), add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
+
+
+def _ids(tokenizer: GPT1Tokenizer, texts: Sequence[str], room: int) -> list[list[int]]:
+    """At least the first `room + 1` ids of each text. A novel in one cell is not read to its end."""
+    enough = 32 * room
+    rows = bare_ids(tokenizer, texts if isinstance(texts, str) else [text[:enough] for text in texts])
+    return [
+        ids if len(text) <= enough or len(ids) > 2 * room + 32 else bare_ids(tokenizer, [text])[0]
+        for text, ids in zip(texts, rows, strict=True)
+    ]
 
 
 def _room(tokenizer: GPT1Tokenizer, max_length: int | None, task_tokens: int) -> int:
@@ -43,7 +54,8 @@ def _frame(tokenizer: GPT1Tokenizer, first: list[int], second: list[int] | None 
 
 def encode_classification(tokenizer: GPT1Tokenizer, texts: Sequence[str], *, max_length: int | None = None) -> Encoded:
     """`<start> text <extract>`."""
-    room, rows = _room(tokenizer, max_length, 2), _ids(tokenizer, texts)
+    room = _room(tokenizer, max_length, 2)
+    rows = _ids(tokenizer, texts, room)
     return Encoded([_frame(tokenizer, ids[:room]) for ids in rows], [len(ids) > room for ids in rows])
 
 
@@ -52,7 +64,7 @@ def encode_entailment(
 ) -> Encoded:
     """`<start> premise <delim> hypothesis <extract>`. The longer text is cut, down to half of the room."""
     room = _room(tokenizer, max_length, 3)
-    pairs = list(zip(_ids(tokenizer, premises), _ids(tokenizer, hypotheses), strict=True))
+    pairs = list(zip(_ids(tokenizer, premises, room), _ids(tokenizer, hypotheses, room), strict=True))
     rows = [_frame(tokenizer, a[: max(room // 2, room - len(b))], b[: max(room // 2, room - len(a))]) for a, b in pairs]
     return Encoded(rows, [len(a) + len(b) > room for a, b in pairs])
 
@@ -83,11 +95,11 @@ def encode_multiple_choice(
         raise ValueError(f"An example has {most} choices, and num_choices is {num_choices}.")
     if any(isinstance(options, str) or all(option is None for option in options) for options in choices):
         raise ValueError("Each example needs a list of choices, with at least one in it.")
-    answer_ids = iter(_ids(tokenizer, [option for options in choices for option in options if option is not None]))
-    question_ids = _ids(tokenizer, [""] * len(contexts) if questions is None else questions)
+    answer_ids = iter(bare_ids(tokenizer, [option for options in choices for option in options if option is not None]))
+    question_ids = bare_ids(tokenizer, [""] * len(contexts) if questions is None else questions)
 
     examples, truncated = [], []
-    for context, question, options in zip(_ids(tokenizer, contexts), question_ids, choices, strict=True):
+    for context, question, options in zip(_ids(tokenizer, contexts, room), question_ids, choices, strict=True):
         answers = [None if option is None else next(answer_ids) for option in options]
         fixed = len(question) + max(len(answer or ()) for answer in answers)
         if fixed > room:

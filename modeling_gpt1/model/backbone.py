@@ -15,6 +15,7 @@ from transformers.utils.output_capturing import capture_outputs
 
 from .config import GPT1Config
 from .cpu import attention_with_dropout, dropout, is_eager_cpu, project
+from .lstm import LSTMBlock
 from .packing import Packing
 from .positions import causal_mask, check_context, count_positions
 from .pretrained import GPT1PreTrainedModel
@@ -98,14 +99,14 @@ class GPT1Block(GradientCheckpointingLayer):
 class GPT1Model(GPT1PreTrainedModel):
     """Token and position embeddings, then the blocks. It returns the last block's output: there is no final norm."""
 
-    _auto_class = "AutoModel"
-    _can_record_outputs = {"hidden_states": GPT1Block, "attentions": GPT1Attention}  # noqa: RUF012
+    _can_record_outputs = {"hidden_states": [GPT1Block, LSTMBlock], "attentions": GPT1Attention}
 
     def __init__(self, config: GPT1Config) -> None:
         super().__init__(config)
         self.embed_tokens = nn.Embedding(config.vocab_size, config.hidden_size)
         self.embed_positions = nn.Embedding(config.max_position_embeddings, config.hidden_size)
-        self.layers = nn.ModuleList(GPT1Block(config, index) for index in range(config.num_hidden_layers))
+        block = LSTMBlock if config.lstm_size else GPT1Block
+        self.layers = nn.ModuleList(block(config, index) for index in range(config.num_hidden_layers))
         self.gradient_checkpointing = False
         self.post_init()
 
@@ -135,5 +136,5 @@ class GPT1Model(GPT1PreTrainedModel):
 
         h = dropout(tokens + self.embed_positions(position_ids), self.config.embedding_dropout, self.training)
         for block in self.layers:
-            h = block(h, mask, cache=cache, **kwargs)
+            h = block(h, mask, position_ids=position_ids, cache=cache, **kwargs)
         return BaseModelOutputWithPast(last_hidden_state=h, cache=cache)

@@ -21,8 +21,7 @@ IGNORED = -100
 class GPT1ForCausalLM(GPT1PreTrainedModel, GenerationMixin):
     """Predicts each next token through the transposed token embeddings."""
 
-    _auto_class = "AutoModelForCausalLM"
-    _tied_weights_keys = {"lm_head.weight": "model.embed_tokens.weight"}  # noqa: RUF012
+    _tied_weights_keys = {"lm_head.weight": "model.embed_tokens.weight"}
 
     def __init__(self, config: GPT1Config) -> None:
         super().__init__(config)
@@ -53,7 +52,14 @@ class GPT1ForCausalLM(GPT1PreTrainedModel, GenerationMixin):
     ) -> CausalLMOutputWithPast:
         """With `labels` and `skip_logits=True`, return the loss alone, which is faster and needs far less memory."""
         outputs = self.model(
-            input_ids, attention_mask, position_ids, cache=cache, inputs_embeds=inputs_embeds, use_cache=use_cache, **kwargs)
+            input_ids,
+            attention_mask,
+            position_ids,
+            cache=cache,
+            inputs_embeds=inputs_embeds,
+            use_cache=use_cache,
+            **kwargs,
+        )
         hidden = outputs.last_hidden_state
 
         loss = logits = None

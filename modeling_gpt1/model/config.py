@@ -7,10 +7,11 @@ from huggingface_hub.dataclasses import strict
 from transformers import PreTrainedConfig
 
 from .released import translate_config
+from .standalone import SavesOwnCode, complete_auto_map, save_code
 
 
 @strict
-class GPT1Config(PreTrainedConfig):
+class GPT1Config(SavesOwnCode, PreTrainedConfig):
     """The defaults are the paper's. Names that are not listed here mean what they do elsewhere in transformers.
 
     Args:
@@ -18,12 +19,13 @@ class GPT1Config(PreTrainedConfig):
         max_position_embeddings: The context, which is also the length of a pre-training block.
         lm_loss_weight: The paper's λ, the weight of the auxiliary language-model loss while a task head trains.
         symmetric: Classify a pair from the sum of its two orders: the similarity transformation.
+        lstm_size: Above 0, the units of an LSTM layer that stands in for each block: the paper's baseline.
+        input_columns: The columns that a head was fine-tuned on, by role, so that `gpt1 predict` finds them again.
         bos_token_id, sep_token_id, eos_token_id, pad_token_id: The ids of those four tokens. Unless given, they are
             the vocabulary's last four.
     """
 
     model_type = "gpt1"
-    _auto_class = "AutoConfig"
 
     vocab_size: int = 40482
     hidden_size: int = 768
@@ -39,6 +41,8 @@ class GPT1Config(PreTrainedConfig):
     layer_norm_eps: float = 1e-5
     lm_loss_weight: float | int = 0.5
     symmetric: bool = False
+    lstm_size: int = 0
+    input_columns: dict[str, list[str]] | None = None
     use_cache: bool = True
     tie_word_embeddings: bool = True
     bos_token_id: int | None = None
@@ -50,6 +54,7 @@ class GPT1Config(PreTrainedConfig):
         for offset, name in enumerate(("bos_token_id", "sep_token_id", "eos_token_id", "pad_token_id"), start=-4):
             if getattr(self, name) is None:
                 setattr(self, name, self.vocab_size + offset)
+        self.use_cache = self.use_cache and not self.lstm_size
         super().__post_init__(**kwargs)
 
     def validate_architecture(self) -> None:
@@ -58,6 +63,12 @@ class GPT1Config(PreTrainedConfig):
                 f"hidden_size ({self.hidden_size}) must be a multiple of num_attention_heads "
                 f"({self.num_attention_heads})."
             )
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
+        """Save the model's code too. Every model saves its config through here."""
+        save_code(save_directory)
+        self.auto_map: dict[str, str] = complete_auto_map(getattr(self, "auto_map", None))
+        super().save_pretrained(save_directory, *args, **kwargs)
 
     @classmethod
     def get_config_dict(

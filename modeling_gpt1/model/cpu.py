@@ -13,19 +13,20 @@ _QUERIES_PER_TILE = 128
 
 
 def is_eager_cpu(x: Tensor) -> bool:
-    """Compilers, exporters, `torch.func` and autocast all get the plain operations."""
+    """Compilers, exporters and `torch.func` all get the plain operations."""
     return (
         not torch.compiler.is_compiling()
         and x.is_cpu
-        and x.dtype == torch.float32
         and type(x) in (Tensor, nn.Parameter)  # not quantized, not sharded
-        and not (torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"))
-        and not torch._C._are_functorch_transforms_active()
+        and not (torch.jit.is_tracing() or torch._C._are_functorch_transforms_active())
     )
 
 
 def _suits_onednn(x: Tensor) -> bool:
-    return is_eager_cpu(x) and _HAS_ONEDNN and bool(torch.backends.mkldnn.enabled) and x.numel() > 0
+    """In lower precisions torch chooses oneDNN by itself."""
+    if not (is_eager_cpu(x) and _HAS_ONEDNN and torch.backends.mkldnn.enabled):
+        return False
+    return x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu") and x.numel() > 0
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -90,7 +91,7 @@ def attention_with_dropout(
     if mask is None:
         mask = query.new_full((length, length), -torch.inf).triu(1)
     elif mask.dtype == torch.bool:
-        mask = torch.where(mask, 0.0, torch.finfo(query.dtype).min)
+        mask = query.new_zeros(mask.shape).masked_fill_(~mask, torch.finfo(query.dtype).min)
     query, key, value = (query * kwargs["scaling"]).contiguous(), key.contiguous(), value.contiguous()
     tiles, end = [], 0
     for queries in query.tensor_split(-(-length // _QUERIES_PER_TILE), dim=2):

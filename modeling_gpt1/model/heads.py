@@ -25,7 +25,7 @@ class _Reading(NamedTuple):
 
 
 class _TaskModel(GPT1PreTrainedModel):
-    _tied_weights_keys = {"lm_head.weight": "model.embed_tokens.weight"}  # noqa: RUF012
+    _tied_weights_keys = {"lm_head.weight": "model.embed_tokens.weight"}
     _can_compile_fullgraph = False  # the number of packed tokens depends on the ids
     accepts_loss_kwargs = False  # the loss is a mean over examples, which Trainer must scale for accumulation
 
@@ -39,7 +39,9 @@ class _TaskModel(GPT1PreTrainedModel):
             raise ValueError("Pass exactly one of input_ids and inputs_embeds.")
         if mask is not None:
             return mask.bool()
-        return torch.ones_like(embeds[..., 0], dtype=torch.bool) if embeds is not None else ids != self.config.pad_token_id
+        return (
+            torch.ones_like(embeds[..., 0], dtype=torch.bool) if embeds is not None else ids != self.config.pad_token_id
+        )
 
     def _read(self, ids: Tensor | None, real: Tensor, embeds: Tensor | None, labels: Any, **kwargs: Any) -> _Reading:
         """Run the backbone on (examples, choices, length)."""
@@ -69,15 +71,14 @@ class _TaskModel(GPT1PreTrainedModel):
         return _Reading(
             h[last],
             auxiliary_loss,
-            outputs.hidden_states and tuple(x if x is None else packing.unpack(x).flatten(0, 1) for x in outputs.hidden_states),
+            outputs.hidden_states
+            and tuple(x if x is None else packing.unpack(x).flatten(0, 1) for x in outputs.hidden_states),
             outputs.attentions and tuple(packing.unpack_attention(x).flatten(0, 1) for x in outputs.attentions),
         )
 
 
 class GPT1ForSequenceClassification(_TaskModel):
     """Classification, entailment and, with `config.symmetric`, similarity. One label means regression."""
-
-    _auto_class = "AutoModelForSequenceClassification"
 
     def __init__(self, config: GPT1Config) -> None:
         super().__init__(config)
@@ -127,8 +128,6 @@ class GPT1ForSequenceClassification(_TaskModel):
 
 class GPT1ForMultipleChoice(_TaskModel):
     """Scores each choice's row, with a softmax over the choices. A row with no tokens is a missing choice."""
-
-    _auto_class = "AutoModelForMultipleChoice"
 
     def __init__(self, config: GPT1Config) -> None:
         super().__init__(config)

@@ -20,11 +20,11 @@ class GPT1PreTrainedModel(PreTrainedModel):
     config: GPT1Config
     base_model_prefix = "model"
     supports_gradient_checkpointing = True
-    _no_split_modules = ["GPT1Block"]  # noqa: RUF012
+    _no_split_modules = ["GPT1Block"]
     _supports_sdpa = True
     _supports_attention_backend = True
     _can_compile_fullgraph = True
-    _keys_to_ignore_on_load_unexpected = [r"\.attn\.bias$", "position_ids$"]  # noqa: RUF012  # the 2018 buffers
+    _keys_to_ignore_on_load_unexpected = [r"\.attn\.bias$", "position_ids$"]  # the 2018 buffers
 
     def set_output_embeddings(self, new_embeddings: nn.Module) -> None:
         if type(new_embeddings) is nn.Linear:  # as resizing builds it

@@ -58,6 +58,8 @@ def weight_conversions() -> list[WeightConverter | WeightRenaming]:
     return [
         WeightRenaming(r"^transformer\.", ""),
         WeightRenaming(r"^h\.", "layers."),
+        WeightRenaming(r"^score\.", "classifier."),
+        WeightRenaming(r"^multiple_choice_head\.summary\.", "choice_classifier."),
         WeightRenaming("positions_embed", "embed_positions"),
         *(WeightRenaming(theirs, ours) for theirs, ours in NORM_NAMES.items()),
         *(WeightRenaming(f"{theirs}.bias", f"{ours}.bias") for theirs, ours in LINEAR_NAMES.items()),

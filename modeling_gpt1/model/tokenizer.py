@@ -7,6 +7,7 @@ from tokenizers import Tokenizer, pre_tokenizers, processors
 from tokenizers.models import BPE
 from transformers import TokenizersBackend
 
+from .standalone import ENTRY, SavesOwnCode, save_code
 from .text_rules import END_OF_WORD, build_decoder, build_normalizer, build_pre_tokenizer
 
 UNKNOWN = "<unk>"
@@ -22,7 +23,7 @@ def with_text_rules(backend: Tokenizer) -> Tokenizer:
     return backend
 
 
-class GPT1Tokenizer(TokenizersBackend):
+class GPT1Tokenizer(SavesOwnCode, TokenizersBackend):
     """Turns text into the ids that GPT-1 was trained on.
 
     A pair is always framed as `<start> a <delim> b <extract>`.
@@ -32,9 +33,8 @@ class GPT1Tokenizer(TokenizersBackend):
             tokens as plain text. The task heads need this, and a prompt must not have it. Saved with the tokenizer.
     """
 
-    vocab_files_names = {"tokenizer_file": "tokenizer.json", "vocab_file": "vocab.json", "merges_file": "merges.txt"}  # noqa: RUF012
-    model_input_names = ["input_ids", "attention_mask"]  # noqa: RUF012
-    _auto_class = "AutoTokenizer"
+    vocab_files_names = {"tokenizer_file": "tokenizer.json", "vocab_file": "vocab.json", "merges_file": "merges.txt"}
+    model_input_names = ["input_ids", "attention_mask"]
 
     def __init__(self, task_tokens: bool = False, **kwargs: Any) -> None:
         saved, vocab, merges = (kwargs.pop(name, None) for name in self.vocab_files_names)
@@ -67,6 +67,11 @@ class GPT1Tokenizer(TokenizersBackend):
         """Hand the files to `__init__` untouched: the default would drop the rules in `tokenizer.json`."""
         return kwargs
 
+    @property
+    def newline_token_id(self) -> int:
+        """The token between two paragraphs."""
+        return self.convert_tokens_to_ids(f"\n{END_OF_WORD}")
+
     def update_post_processor(self) -> None:
         start, delimiter, extract = self.bos_token, self.sep_token, self.eos_token
         self.backend_tokenizer.post_processor = processors.TemplateProcessing(
@@ -83,4 +88,9 @@ class GPT1Tokenizer(TokenizersBackend):
         # Or the last call's truncation and padding would be saved, and apply to whoever loads `tokenizer.json`.
         self.backend_tokenizer.no_truncation()
         self.backend_tokenizer.no_padding()
+        self.init_kwargs["auto_map"] = {"AutoTokenizer": [None, f"{ENTRY}.GPT1Tokenizer"]}
         return super().save_pretrained(save_directory, *args, **kwargs)
+
+    def _save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> tuple[str, ...]:
+        save_code(save_directory)  # here, so that `push_to_hub=True` finds it among the new files
+        return super()._save_pretrained(save_directory, *args, **kwargs)

@@ -1,6 +1,8 @@
-"""The paper's recipes for the stock `Trainer`."""
+"""The paper's recipes for the stock `Trainer`, or for a loop of your own."""
 
-from .arguments import FinetuningArguments
+from .arguments import FinetuningArguments, PretrainingArguments
 from .metrics import load_metric
+from .optimization import make_optimizer
+from .start import new_config
 
-__all__ = ["FinetuningArguments", "load_metric"]
+__all__ = ["FinetuningArguments", "PretrainingArguments", "load_metric", "make_optimizer", "new_config"]

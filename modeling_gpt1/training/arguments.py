@@ -1,5 +1,6 @@
 """The paper's settings (section 4.1), as `TrainingArguments`. They are defined here and nowhere else."""
 
+import math
 import os
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -8,14 +9,18 @@ import torch
 from datasets import Dataset
 from transformers import TrainingArguments
 
-# A token in a training pass holds about 1 MB in fp32, which leaves a CPU run well within 16 GB.
-_CPU_TOKENS_PER_PASS = 6144
+from ..data.corpus import Corpus, RandomBlocks
+
+# A token in a training pass holds about 1 MB in fp32, and the allocator as much again: a CPU run stays within 16 GB.
+_CPU_TOKENS_PER_PASS = 3072
 _GPU_BYTES_PER_TOKEN = 2**21
 
 
 def _default(value: Any, help: str | None = None, name: str = "") -> Any:
     """A new default for a field of `TrainingArguments`, which keeps the help text of `name` unless it has its own."""
-    return field(default=value, metadata={"help": help} if help else TrainingArguments.__dataclass_fields__[name].metadata)
+    return field(
+        default=value, metadata={"help": help} if help else TrainingArguments.__dataclass_fields__[name].metadata
+    )
 
 
 @dataclass
@@ -117,7 +122,10 @@ class FinetuningArguments(_PaperArguments):
         self.eval_strategy = self.eval_strategy or ("steps" if by_steps else "epoch")
         self.save_strategy = self.save_strategy or ("steps" if by_steps else "epoch")
         if self.load_best_model_at_end is None:
-            self.load_best_model_at_end = self.eval_strategy != "no" and self.save_strategy in (self.eval_strategy, "best")
+            self.load_best_model_at_end = self.eval_strategy != "no" and self.save_strategy in (
+                self.eval_strategy,
+                "best",
+            )
         self._given_metric = self.metric_for_best_model is not None
         self.metric_for_best_model = self.metric_for_best_model or "loss"
         super().__post_init__()
@@ -136,6 +144,38 @@ class FinetuningArguments(_PaperArguments):
         fitting = int((torch.tensor(longest).cumsum(dim=0) * (1 + symmetric) <= self._tokens_per_pass).sum())
         self._split_batch(most_per_pass=fitting if fitting < len(longest) else self.total_batch_size or fitting)
         return self
+
+
+@dataclass
+class PretrainingArguments(_PaperArguments):
+    """Batches of 64 blocks for 100 epochs. The rate rises to 2.5e-4 over 2,000 updates, then falls as a cosine."""
+
+    paper_batch_size: ClassVar[int] = 64
+
+    learning_rate: float = _default(2.5e-4, name="learning_rate")
+    num_train_epochs: float = _default(100.0, name="num_train_epochs")
+    warmup_steps: float = _default(2000, name="warmup_steps")
+    lr_scheduler_type: str = _default("cosine", name="lr_scheduler_type")
+    train_sampling_strategy: str = _default("sequential", "The blocks are random already.")
+    eval_strategy: str = _default("steps", name="eval_strategy")
+    eval_steps: float | None = _default(None, "Default: as save_steps.")
+    per_device_eval_batch_size: int = _default(1, "With 1, several processes count each block exactly once.")
+    prediction_loss_only: bool = _default(True, name="prediction_loss_only")
+    torch_compile: bool | None = _default(None, "Default: on a CUDA device.")
+
+    def __post_init__(self) -> None:
+        self.eval_steps = self.eval_steps or self.save_steps
+        if self.torch_compile is None:
+            self.torch_compile = self._on_cuda
+        super().__post_init__()
+
+    def adapt_to(self, corpus: Corpus) -> RandomBlocks:
+        """Set `max_steps` from the epochs and split a batch that could exceed memory. Return the run's blocks."""
+        self._split_batch(most_per_pass=self._tokens_per_pass // corpus.block_size)
+        batch = self.total_batch_size or self.paper_batch_size
+        if self.max_steps <= 0:
+            self.max_steps: int = math.ceil(self.num_train_epochs * corpus.train_tokens / (batch * corpus.block_size))
+        return corpus.random_blocks(self.max_steps * batch, self.seed if self.data_seed is None else self.data_seed)
 
 
 def count_tokens(input_ids: list[Any]) -> int:

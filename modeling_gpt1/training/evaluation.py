@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 from datasets import Dataset
-from transformers import DataCollatorForMultipleChoice, EvalPrediction, Trainer
+from scipy.special import log_softmax
+from transformers import DataCollatorForMultipleChoice, EvalPrediction, PreTrainedModel, Trainer, TrainingArguments
 
 from ..data.task_data import TaskData
 from ..files import replacing
+from ..model.heads import GPT1ForMultipleChoice
+from ..model.tokenizer import GPT1Tokenizer
 from .arguments import count_tokens
 from .metrics import load_metric, to_predictions
 from .plots import plot_confusion, plot_scores
@@ -27,6 +30,19 @@ _SUBMISSIONS = {
 }
 
 
+def task_trainer(
+    model: PreTrainedModel, tokenizer: GPT1Tokenizer, args: TrainingArguments, metric: str, **datasets: Dataset
+) -> Trainer:
+    return Trainer(
+        model,
+        args,
+        data_collator=DataCollatorForMultipleChoice(tokenizer) if isinstance(model, GPT1ForMultipleChoice) else None,
+        processing_class=tokenizer,
+        compute_metrics=load_metric(metric),
+        **datasets,
+    )
+
+
 def length_order(rows: Dataset) -> np.ndarray:
     """Longest first, so that a batch holds similar lengths and too large a batch fails at once."""
     return np.argsort([-count_tokens(ids) for ids in rows["input_ids"]], kind="stable")
@@ -34,11 +50,9 @@ def length_order(rows: Dataset) -> np.ndarray:
 
 def predict_logits(trainer: Trainer, rows: Dataset, prefix: str = "test") -> tuple[np.ndarray, dict[str, float]]:
     """The logits in the rows' order and, where they have labels, the metrics."""
-    order, labelled = length_order(rows), "label" in rows.column_names
-    if not labelled and isinstance(trainer.data_collator, DataCollatorForMultipleChoice):
-        rows = rows.add_column("label", [0] * len(rows))  # the stock collator insists
+    order = length_order(rows)
     output = trainer.predict(rows.select(order), metric_key_prefix=prefix)
-    return np.asarray(output.predictions)[order.argsort()], (output.metrics or {}) if labelled else {}
+    return np.asarray(output.predictions)[order.argsort()], output.metrics
 
 
 def score_split(trainer: Trainer, data: TaskData, split: str, rows: Dataset, folder: Path | None) -> dict[str, Any]:
@@ -52,6 +66,9 @@ def score_split(trainer: Trainer, data: TaskData, split: str, rows: Dataset, fol
         return {}
 
     labels = np.array(rows["label"])
+    # Trainer's loss also counts the examples that it repeats to even out the processes' last batches.
+    losses = -log_softmax(logits, axis=1)[range(len(rows)), labels] if data.labels else (predictions - labels) ** 2
+    metrics[f"{prefix}_loss"] = float(losses.mean())
     if "group" in rows.column_names:
         groups = np.array(rows["group"])
         for group in np.unique(groups):

@@ -39,6 +39,11 @@ def digest(pieces: Iterable[Any]) -> str:
     return state.hexdigest()[:16]
 
 
+def hub_id(checkpoint: str | None) -> str | None:
+    """None for a folder: a run's record goes into its model card, where a local path has no place."""
+    return None if checkpoint is None or Path(checkpoint).exists() else checkpoint
+
+
 def digest_weights(model: PreTrainedModel) -> str:
     """Of a loaded backbone, but for the token embeddings, whose appended rows depend on the machine's rounding."""
     tensors = (value for name, value in sorted(model.base_model.state_dict().items()) if "embed_tokens" not in name)
@@ -126,11 +131,15 @@ class Run:
 
     def _check_same(self, record: dict[str, Any]) -> None:
         if not (self.folder / RECORD).exists():
-            raise FileExistsError(f"{self.folder} holds a model that this command did not make. Use another --output_dir.")
+            raise FileExistsError(
+                f"{self.folder} holds a model that this command did not make. Use another --output_dir."
+            )
         earlier = json.loads((self.folder / RECORD).read_bytes())
         old, new = ({"kind": r["kind"], **r["settings"]} for r in (earlier, record))
         # Only what the earlier attempt recorded: a later release may record more.
-        if changes := [f"{name} was {value!r}, now {new.get(name)!r}" for name, value in old.items() if new.get(name) != value]:
+        if changes := [
+            f"{name} was {value!r}, now {new.get(name)!r}" for name, value in old.items() if new.get(name) != value
+        ]:
             raise ValueError(
                 f"{self.folder} holds a run that differs from this one: {'; '.join(changes)}. Nothing was changed. "
                 "Repeat its command to resume it, or use another --output_dir."

@@ -1,0 +1,47 @@
+"""Multiple choice: each `<start> context question <delim> answer <extract>` gets a score, then a softmax.
+
+python examples/multiple_choice.py --task story_cloze --data_dir DATA --output_dir out/story_cloze
+"""
+
+from transformers import DataCollatorForMultipleChoice, HfArgumentParser, Trainer, set_seed
+
+from modeling_gpt1 import RELEASED_MODEL, GPT1ForMultipleChoice, GPT1Tokenizer
+from modeling_gpt1.data import TASKS, encode_multiple_choice, load_task
+from modeling_gpt1.training import FinetuningArguments, load_metric
+
+
+def main() -> None:
+    parser = HfArgumentParser(FinetuningArguments)
+    parser.add_argument(
+        "--task", default="story_cloze", choices=[n for n in TASKS if TASKS[n].transform == "multiple_choice"]
+    )
+    parser.add_argument("--data_dir", help="the task's official download")
+    parser.add_argument("--model", default=RELEASED_MODEL)
+    args, flags = parser.parse_args_into_dataclasses()
+    task = TASKS[flags.task]
+    set_seed(args.seed)
+
+    tokenizer = GPT1Tokenizer.from_pretrained(flags.model, task_tokens=True)
+    model = GPT1ForMultipleChoice.from_pretrained(flags.model, **task.head_config)
+    data = load_task(flags.task, flags.data_dir, ["train", "validation"])
+    data = data.map(
+        lambda rows: encode_multiple_choice(tokenizer, rows["text"], rows["choices"], rows.get("question")),
+        batched=True,
+    )
+
+    trainer = Trainer(
+        model,
+        args.adapt_to(data["train"], task.metric),
+        data_collator=DataCollatorForMultipleChoice(tokenizer),
+        train_dataset=data["train"],
+        eval_dataset=data["validation"],
+        processing_class=tokenizer,
+        compute_metrics=load_metric(task.metric),
+    )
+    trainer.train(resume_from_checkpoint=args.resume_from_checkpoint)
+    trainer.save_model()
+    trainer.save_metrics("eval", trainer.evaluate())
+
+
+if __name__ == "__main__":
+    main()

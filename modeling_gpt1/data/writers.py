@@ -1,0 +1,98 @@
+"""Writes rows as they come, in the format that the file's name asks for."""
+
+import csv
+import datetime
+import itertools
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import openpyxl
+import pyarrow as pa
+from openpyxl.cell import WriteOnlyCell
+from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+from pyarrow.parquet import ParquetWriter
+
+from ..files import replacing
+from .cells import to_json, to_text
+from .tables import Row
+
+# A plain number is no formula, though it may start as one does.
+_FORMULA = re.compile(r"(?![+-]?\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?\Z)(?:[\t\r]|\s*[=+\-@])")
+_EXCEL_CHARACTERS, _EXCEL_ROWS = 32_767, 1_048_576
+
+
+def _defused(value: Any) -> str:
+    text = to_text(value)
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def _write_delimited(path: Path, schema: pa.Schema, rows: Iterable[Row], delimiter: str = ",") -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, delimiter=delimiter)
+        writer.writerow(map(_defused, schema.names))
+        writer.writerows([_defused(row.get(name)) for name in schema.names] for row in rows)
+
+
+def _write_json_lines(path: Path, schema: pa.Schema, rows: Iterable[Row]) -> None:
+    with path.open("w", encoding="utf-8", errors="backslashreplace") as file:  # which is JSON's escape too
+        file.writelines(to_json(row) + "\n" for row in rows)
+
+
+def _write_json(path: Path, schema: pa.Schema, rows: Iterable[Row]) -> None:
+    with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
+        file.write("[")
+        file.writelines(("," if index else "") + "\n" + to_json(row) for index, row in enumerate(rows))
+        file.write("\n]\n")
+
+
+def _write_excel(path: Path, schema: pa.Schema, rows: Iterable[Row]) -> None:
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet()
+
+    def cell(value: Any, number: int) -> Any:
+        if value is None or (isinstance(value, int | float | datetime.date) and not getattr(value, "tzinfo", None)):
+            return value
+        text = to_text(value)
+        if len(text) > _EXCEL_CHARACTERS or ILLEGAL_CHARACTERS_RE.search(text) or number > _EXCEL_ROWS:
+            raise ValueError(
+                f"Excel cannot hold row {number}: it takes {_EXCEL_ROWS:,} rows, {_EXCEL_CHARACTERS:,} characters in a "
+                "cell, and no control characters. Write .csv or .jsonl instead."
+            )
+        result = WriteOnlyCell(sheet, text)
+        result.data_type, result.quotePrefix = "s", bool(_FORMULA.match(text))  # text, also once it is edited
+        return result
+
+    try:
+        lines = itertools.chain([schema.names], ([row.get(name) for name in schema.names] for row in rows))
+        for number, values in enumerate(lines, 1):
+            sheet.append([cell(value, number) for value in values])
+    finally:
+        book.save(path)  # which also removes openpyxl's temporary file
+
+
+def _write_parquet(path: Path, schema: pa.Schema, rows: Iterable[Row]) -> None:
+    texts = [column.name for column in schema if column.type == pa.string()]
+    rows = (row | {name: to_text(row[name]) for name in texts if row.get(name) is not None} for row in rows)
+    with ParquetWriter(path, schema) as writer:
+        while batch := list(itertools.islice(rows, 4096)):
+            writer.write_table(pa.Table.from_pylist(batch, schema))
+
+
+_WRITERS: dict[str, Callable[[Path, pa.Schema, Iterable[Row]], None]] = {
+    ".csv": _write_delimited,
+    ".tsv": lambda path, schema, rows: _write_delimited(path, schema, rows, "\t"),
+    ".jsonl": _write_json_lines,
+    ".json": _write_json,
+    ".xlsx": _write_excel,
+    ".parquet": _write_parquet,
+}
+
+
+def write_table(path: Path, schema: pa.Schema, rows: Iterable[Row]) -> None:
+    """The file appears only once it is whole. Only Parquet heeds the schema's types."""
+    if path.suffix.lower() not in _WRITERS:
+        raise ValueError(f"Cannot write {path}: its name must end in one of {', '.join(_WRITERS)}.")
+    with replacing(path) as partial:
+        _WRITERS[path.suffix.lower()](partial, schema, rows)

@@ -1,0 +1,108 @@
+"""Converts between our checkpoints and those of transformers' `OpenAIGPT*` classes."""
+
+import json
+from pathlib import Path
+
+from tokenizers import Tokenizer
+from transformers import OpenAIGPTConfig, OpenAIGPTLMHeadModel, PreTrainedConfig, TokenizersBackend
+
+from ..model.auto_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1ForSequenceClassification, GPT1Tokenizer
+from ..model.config import GPT1Config
+from ..model.released import CONFIG_NAMES, LINEAR_NAMES, NORM_NAMES
+from ..model.tokenizer import TASK_TOKENS
+
+_HEADS = {
+    "OpenAIGPTForSequenceClassification": GPT1ForSequenceClassification,
+    "OpenAIGPTDoubleHeadsModel": GPT1ForMultipleChoice,
+}
+_EMBEDDING_NAMES = {"embed_tokens": "tokens_embed", "embed_positions": "positions_embed"}
+
+
+def _check_unused(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise FileExistsError(f"{folder} is not empty. Use another --output_dir.")
+
+
+def convert(source: str, folder: Path, vocabulary: str | None = None) -> list[str]:
+    """Write an `OpenAIGPT*` checkpoint in our format. Return what its user should know."""
+    _check_unused(folder)
+    old, _ = PreTrainedConfig.get_config_dict(source)
+    if old.get("model_type") != "openai-gpt":
+        raise ValueError(f"{source} is a {old.get('model_type')} model. This converts openai-gpt ones.")
+    head = _HEADS.get((old.get("architectures") or [""])[0], GPT1ForCausalLM)
+    if head is GPT1ForMultipleChoice and old.get("summary_activation"):
+        raise ValueError(
+            f"{source} has the summary_activation {old['summary_activation']!r}, and GPT-1's head has none."
+        )
+    try:
+        tokenizer = GPT1Tokenizer.from_pretrained(vocabulary or source)
+    except FileNotFoundError as error:
+        raise FileNotFoundError(f"{error} Name the model's tokenizer with --tokenizer.") from error
+    model = head.from_pretrained(source)
+    if len(tokenizer) > model.config.vocab_size:
+        raise ValueError(
+            f"The tokenizer has more tokens than the {old['vocab_size']:,} that {source} has embeddings for."
+        )
+
+    # Their tokenizer may hold a task token already, which then needs no new row, or have its own for that role.
+    model.resize_token_embeddings(len(tokenizer))
+    for config in filter(None, (model.config, getattr(model, "generation_config", None))):
+        for name in TASK_TOKENS:
+            if hasattr(config, f"{name}_id"):
+                setattr(config, f"{name}_id", getattr(tokenizer, f"{name}_id"))
+    tokenizer.model_max_length = model.config.max_position_embeddings
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+    notes = ["The same ids give the same outputs. A text's ids are now those of 2018, as in pre-training."]
+    if head is not GPT1ForCausalLM:
+        notes.append(
+            "The head still reads a row's last token, so the tokenizer frames no single text, and a warning about "
+            "<extract> does not apply. It does frame pairs. Check your validation score."
+        )
+    return notes
+
+
+def export(source: str, folder: Path) -> list[str]:
+    """Write a language model that transformers loads with no code of ours. Return what is lost."""
+    _check_unused(folder)
+    config, tokenizer = GPT1Config.from_pretrained(source), GPT1Tokenizer.from_pretrained(source, task_tokens=False)
+    if config.lstm_size or config.intermediate_size != 4 * config.hidden_size:
+        raise ValueError(
+            "OpenAIGPT is a Transformer whose intermediate_size is 4 * hidden_size, and this model is not."
+        )
+    lost = ["The key-value cache, SDPA and this package's speed."]
+    if config.architectures and config.architectures[0] in (head.__name__ for head in _HEADS.values()):
+        lost.append("The task head and its label names: only the language model is written.")
+
+    rules = json.loads(tokenizer.backend_tokenizer.to_str()) | {
+        "post_processor": None,
+        "padding": None,
+        "truncation": None,
+    }
+    size = len(tokenizer) - len(TASK_TOKENS)
+    if sorted(tokenizer.convert_tokens_to_ids(list(TASK_TOKENS.values()))) == list(range(size, len(tokenizer))):
+        rules["added_tokens"] = [token for token in rules["added_tokens"] if token["id"] < size]
+        lost.append("<start>, <delim>, <extract> and <pad>, and with them padding and the framing of pairs.")
+    else:  # other tokens follow them, and must keep their ids
+        size = len(tokenizer)
+        lost.append("Padding, and the framing of pairs.")
+
+    names = _EMBEDDING_NAMES | {"layers": "h"} | {ours: theirs for theirs, ours in (LINEAR_NAMES | NORM_NAMES).items()}
+    weights = {}
+    for name, tensor in GPT1ForCausalLM.from_pretrained(source).model.state_dict().items():
+        tensor = tensor.T if name.endswith("_proj.weight") else tensor[:size] if "embed_tokens" in name else tensor
+        for ours, theirs in names.items():
+            name = name.replace(ours, theirs)
+        weights[name] = tensor
+    model = OpenAIGPTLMHeadModel(
+        OpenAIGPTConfig(vocab_size=size, **{theirs: getattr(config, ours) for theirs, ours in CONFIG_NAMES.items()})
+    )
+    model.transformer.load_state_dict(weights)
+    model.save_pretrained(folder)
+    TokenizersBackend(
+        tokenizer_object=Tokenizer.from_str(json.dumps(rules)),
+        unk_token=tokenizer.unk_token,
+        model_max_length=config.max_position_embeddings,
+    ).save_pretrained(folder)
+    return [*lost, "The 2018 ids, if you load the tokenizer with OpenAIGPTTokenizer. AutoTokenizer keeps them."]
