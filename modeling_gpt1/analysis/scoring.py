@@ -1,6 +1,5 @@
 """Log-probabilities of texts, with a shared beginning computed once."""
 
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
@@ -9,7 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from tqdm.auto import tqdm
 
-from ..data.transformations import bare_ids
+from ..data.transformations import bare_ids, shared_length
 from ..model.causal_lm import GPT1ForCausalLM
 from ..model.packing import Packing
 from ..model.tokenizer import GPT1Tokenizer
@@ -90,7 +89,7 @@ def _group(rows: dict[int, list[int]]) -> Iterator[list[int]]:
     group: list[int] = []
     tokens = 0
     for index in sorted(rows, key=rows.__getitem__):
-        shared = len(os.path.commonprefix([rows[group[0]], rows[index]])) if group else 0
+        shared = shared_length(rows[group[0]], rows[index]) if group else 0
         tokens += len(rows[index]) - shared
         if group and (shared < 2 or tokens > _MOST_TOKENS_IN_A_GROUP or len(group) == _MOST_ROWS_IN_A_GROUP):
             yield group

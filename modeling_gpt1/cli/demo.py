@@ -40,7 +40,7 @@ def run(argv: list[str]) -> None:
         held_out = list(data.splits["validation"]["label"])
         majority = held_out.count(Counter(data.splits["train"]["label"]).most_common(1)[0][0]) / len(held_out)
         print(
-            f"\nHeld-out accuracy: {results['eval_accuracy']:.1%} of {len(held_out)}. Majority baseline: {majority:.1%}."
+            f"\nHeld-out accuracy {results['eval_accuracy']:.1%} of {len(held_out)}, majority baseline {majority:.1%}"
         )
 
         print("\n3. Reloading the saved model with pipeline()\n", flush=True)

@@ -31,7 +31,7 @@ class DelimitedFile:
         if len(self.delimiter) != 1:
             raise ValueError(f"--delimiter takes one character or 'tab', not {delimiter!r}.")
         self.spaced = f"{self.delimiter} " in header
-        self.quoted = quoting == "csv" if quoting else self._is_quoted()
+        self.quoted = (quoting == "csv") if quoting else ('"' in header or self._is_quoted())
 
     def _first_line(self) -> str:
         with self.path.open(encoding=self.encoding) as file:

@@ -44,7 +44,7 @@ def read_scores(labels: Sequence[Label], decimal: str | None) -> list[float]:
         is_number = _NUMBER.fullmatch(plain) and not re.search(thousands, plain)
         if not is_number or not math.isfinite(score := float(plain.replace(",", "."))):
             raise ValueError(
-                f"{place}: the score {text!r} is not a number. For classes, pass --problem_type classification."
+                f"{place}: the score {text!r} is no number. For classes, pass --problem_type classification."
             )
         scores.append(score)
     return scores

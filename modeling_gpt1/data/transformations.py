@@ -115,6 +115,19 @@ def encode_multiple_choice(
     return Encoded(examples, truncated)
 
 
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """The number of tokens with which two rows begin alike."""
+    return next((i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second)))
+
+
+def count_tokens(input_ids: list[Any]) -> int:
+    """The tokens that a task head computes for one example: what a choice shares with the first counts once."""
+    if not isinstance(input_ids[0], list):
+        return len(input_ids)
+    first, *others = input_ids
+    return len(first) + sum(len(row) - shared_length(first, row) for row in others)
+
+
 def encode(transform: str, tokenizer: GPT1Tokenizer, batch: Mapping[str, Any], **options: Any) -> Encoded:
     """Apply a transformation by name to the columns `text`, `text_pair`, `question` and `choices`."""
     if transform == "multiple_choice":

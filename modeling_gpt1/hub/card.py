@@ -106,7 +106,7 @@ def write_card(folder: Path, repo_id: str, license: str = "mit", revision: str |
         or None,
     )
 
-    about = "A model of the GPT-1 family (Radford et al. 2018, *Improving Language Understanding by Generative Pre-Training*)."
+    about = "A model of the GPT-1 family (Radford et al. 2018)."
     if run:
         verb = "fine-tuned" if run["kind"] == "finetune" else "pre-trained"
         origin = f" from {_plain(run['base_model'])}" if run["base_model"] else ""

@@ -35,6 +35,15 @@ class GPT1ForCausalLM(GPT1PreTrainedModel, GenerationMixin):
             if getattr(self.generation_config, name) is None:
                 setattr(self.generation_config, name, getattr(self.config, name))
 
+    def generate(self, inputs: Tensor | None = None, *args: Any, **kwargs: Any) -> Any:
+        """A text continues from its row's last place, so padding on the right first moves to the left."""
+        ids, mask = kwargs.get("input_ids", inputs), kwargs.get("attention_mask")
+        if ids is not None and mask is not None and mask.shape == ids.shape and not mask[:, -1].all():
+            order = mask.long().argsort(dim=-1, stable=True)
+            kwargs.pop("input_ids", None)
+            inputs, kwargs["attention_mask"] = ids.gather(-1, order), mask.gather(-1, order)
+        return super().generate(inputs, *args, **kwargs)
+
     @deprecate_kwarg("past_key_values", "5.40.0", new_name="cache")
     @can_return_tuple
     def forward(

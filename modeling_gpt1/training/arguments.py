@@ -1,7 +1,6 @@
 """The paper's settings (section 4.1), as `TrainingArguments`. They are defined here and nowhere else."""
 
 import math
-import os
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -10,6 +9,7 @@ from datasets import Dataset
 from transformers import TrainingArguments
 
 from ..data.corpus import Corpus, RandomBlocks
+from ..data.transformations import count_tokens
 
 # A token in a training pass holds about 1 MB in fp32, and the allocator as much again: a CPU run stays within 16 GB.
 _CPU_TOKENS_PER_PASS = 3072
@@ -176,11 +176,3 @@ class PretrainingArguments(_PaperArguments):
         if self.max_steps <= 0:
             self.max_steps: int = math.ceil(self.num_train_epochs * corpus.train_tokens / (batch * corpus.block_size))
         return corpus.random_blocks(self.max_steps * batch, self.seed if self.data_seed is None else self.data_seed)
-
-
-def count_tokens(input_ids: list[Any]) -> int:
-    """The tokens that a task head computes for one example: what a choice shares with the first counts once."""
-    if not isinstance(input_ids[0], list):
-        return len(input_ids)
-    first, *others = input_ids
-    return len(first) + sum(len(row) - len(os.path.commonprefix([first, row])) for row in others)

@@ -12,7 +12,7 @@ from ..data.task_data import TaskData
 from ..files import replacing
 from ..model.heads import GPT1ForMultipleChoice
 from ..model.tokenizer import GPT1Tokenizer
-from .arguments import count_tokens
+from ..data.transformations import count_tokens
 from .metrics import load_metric, to_predictions
 from .plots import plot_confusion, plot_scores
 

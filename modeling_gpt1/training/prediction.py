@@ -17,7 +17,7 @@ from ..data.labels import choice_names
 from ..data.tables import Row, Table
 from ..data.transformations import encode
 from ..data.writers import write_table
-from .arguments import count_tokens
+from ..data.transformations import count_tokens
 from .trained import TrainedHead
 
 logger = logging.getLogger(__name__)

@@ -1,0 +1,112 @@
+import json
+import os
+
+os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from more, and several processes share the cores
+
+import pytest
+import torch
+
+from modeling_gpt1 import GPT1ForCausalLM, GPT1Tokenizer
+from modeling_gpt1.cli.main import main
+from modeling_gpt1.data.vocabulary import train_tokenizer
+
+from .downloads import write_downloads
+from .tiny import NO_DROPOUT, SHAPE, make, sentences, write_csv
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="there is no CUDA device"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_caches(tmp_path_factory):
+    """For the corpora and the remote code. The released weights stay in the user's cache."""
+    from huggingface_hub import constants
+
+    folder = tmp_path_factory.mktemp("caches")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(constants, "HF_ASSETS_CACHE", str(folder / "assets"))
+        patch.setenv("HF_ASSETS_CACHE", str(folder / "assets"))
+        patch.setenv("HF_MODULES_CACHE", str(folder / "modules"))
+        yield
+
+
+@pytest.fixture(scope="session")
+def base(tmp_path_factory):
+    """A tiny language model without dropout, and its tokenizer."""
+    folder = tmp_path_factory.mktemp("base")
+    tokenizer = train_tokenizer(sentences(200), merges=80)
+    tokenizer.model_max_length = SHAPE["max_position_embeddings"]
+    tokenizer.save_pretrained(folder)
+    make(GPT1ForCausalLM, vocab_size=len(tokenizer)).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def tokenizer(base):
+    return GPT1Tokenizer.from_pretrained(base)
+
+
+@pytest.fixture
+def framing(base):
+    return GPT1Tokenizer.from_pretrained(base, task_tokens=True)
+
+
+@pytest.fixture
+def language_model(base):
+    return GPT1ForCausalLM.from_pretrained(base)
+
+
+@pytest.fixture(scope="session")
+def data_dir(tmp_path_factory):
+    return write_downloads(tmp_path_factory.mktemp("downloads"))
+
+
+@pytest.fixture(scope="session")
+def book(tmp_path_factory):
+    path = tmp_path_factory.mktemp("corpus") / "book.txt"
+    path.write_text("\n\n".join(" ".join(sentences(5, seed)) for seed in range(600)))
+    return path
+
+
+@pytest.fixture(scope="session")
+def configs(tmp_path_factory):
+    """Config files: `dropout` has the paper's, and `plain` none."""
+    folder = tmp_path_factory.mktemp("configs")
+    lstm = {"lstm_size": 24, "num_hidden_layers": 1}
+    for name, values in {"dropout": SHAPE, "plain": SHAPE | NO_DROPOUT, "lstm": SHAPE | lstm}.items():
+        (folder / f"{name}.json").write_text(json.dumps(values))
+    return {path.stem: path for path in folder.iterdir()}
+
+
+@pytest.fixture(scope="session")
+def classifier(base, tmp_path_factory):
+    """The folder of a finished `gpt1 finetune` on a user's file."""
+    folder = tmp_path_factory.mktemp("classifier")
+    rows = [[text, "cat" if "cat" in text else "other"] for text in sentences(60)]
+    table = write_csv(folder / "train.csv", [["Remark", "label"], *rows])
+    flags = ["--transform", "classification", "--train_file", table, "--model", base, "--output_dir", folder / "model"]
+    assert main(["finetune", *map(str, flags)]) == 0
+    return folder / "model"
+
+
+@pytest.fixture
+def gpt1(capsys):
+    """Runs the command in this process. It returns what was printed or, with `fails=True`, the error."""
+
+    def run(command, *positional, fails=False, **flags):
+        argv = [command, *map(str, positional)]
+        for name, value in flags.items():
+            argv += [f"--{name}", *map(str, value if isinstance(value, list) else [] if value is True else [value])]
+        capsys.readouterr()
+        try:
+            status = main(argv)
+        except SystemExit as stop:
+            status = stop.code
+        printed = capsys.readouterr()
+        assert bool(status) == fails, printed.err
+        return printed.err.rpartition(": error: ")[2] if fails else printed.out
+
+    return run

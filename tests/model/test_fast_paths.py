@@ -1,0 +1,106 @@
+"""Each fast path against the plain operation, and what a GPU needs of the model, checked on the CPU."""
+
+import pytest
+import torch
+from torch.nn import functional as F
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from modeling_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice
+from modeling_gpt1.model import cpu, lm_head
+
+from ..tiny import EXTRACT, make, pad
+
+
+def assert_same_with_gradients(ours, plain, inputs):
+    assert_close(ours, plain, atol=1e-4, rtol=1e-4)
+    direction = torch.randn_like(plain)
+    assert_close(*(torch.autograd.grad(y, inputs, direction) for y in (ours, plain)), atol=1e-4, rtol=1e-4)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+    torch.compiler.reset()
+
+
+@pytest.mark.parametrize("shape", [(1, 24), (5, 24), (2, 7, 24)])
+def test_linear_equals_torchs(shape):
+    inputs = [torch.randn(size, requires_grad=True) for size in (shape, (40, 24), (40,))]
+    assert_same_with_gradients(cpu.linear(*inputs), F.linear(*inputs), inputs)
+
+
+def test_dropout_drops_its_share_independently_and_keeps_the_mean():
+    result = cpu.dropout(torch.ones(250_000, 4), 0.1, training=True)
+    dropped = (result == 0).float()
+    assert_close(dropped.mean(0), torch.full((4,), 0.1), atol=3e-3, rtol=0)
+    assert_close(dropped.T.corrcoef(), torch.eye(4), atol=0.01, rtol=0)  # these four share a random number
+    assert result.mean().item() == pytest.approx(1, abs=2e-3)
+    assert cpu.dropout(result, 0.1, training=False) is result
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_tiled_attention_equals_sdpa(masked):
+    inputs = [torch.randn(2, 2, 300, 8, requires_grad=True) for _ in range(3)]
+    mask = ((torch.rand(2, 1, 300, 300) > 0.3) | torch.eye(300, dtype=torch.bool)).tril() if masked else None
+    ours, _ = cpu.attention_with_dropout(None, *inputs, mask, dropout=0.0, scaling=8**-0.5)
+    plain = F.scaled_dot_product_attention(*inputs, mask, is_causal=not masked).transpose(1, 2)
+    assert_same_with_gradients(ours, plain, inputs)
+
+
+@pytest.mark.parametrize("count", [None, 40])
+def test_the_chunked_loss_equals_the_loss_from_logits(count, monkeypatch):
+    monkeypatch.setattr(lm_head, "_CPU_TILE", (5, 16))
+    model, ids = make(GPT1ForCausalLM).train(), torch.randint(40, (3, 9))
+    batch = {"input_ids": ids, "labels": ids.masked_fill(ids < 10, -100), "num_items_in_batch": count}
+    ours = model(**batch, skip_logits=True)
+    assert ours.logits is None
+    assert_same_with_gradients(ours.loss, model(**batch).loss, list(model.parameters()))
+
+
+def compile_and_record(model, **options):
+    graphs = []
+    return torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph.forward, **options), graphs
+
+
+def test_the_pretraining_step_is_one_graph_with_no_mask_and_recompiles_once():
+    model = make(GPT1ForCausalLM, attention_dropout=0.1).train()
+    compiled, graphs = compile_and_record(model, fullgraph=True)
+    for shape in [(2, 8), (3, 12), (4, 20), (5, 9), (6, 31)]:
+        ids = torch.randint(40, shape)
+        compiled(input_ids=ids, labels=ids, skip_logits=True, num_items_in_batch=torch.tensor(9)).loss.backward()
+    assert len(graphs) == 2  # the first shape, then any
+    calls = [node for node in graphs[1].graph.nodes if node.target is F.scaled_dot_product_attention]
+    assert [(node.kwargs["attn_mask"], node.kwargs["is_causal"]) for node in calls] == [(None, True)] * 2
+
+
+def test_the_compiled_step_has_the_plain_gradients():
+    model, ids = make(GPT1ForCausalLM).train(), torch.randint(40, (2, 9))
+    ours = torch.compile(model, backend="aot_eager", fullgraph=True)(ids, labels=ids, skip_logits=True).loss
+    assert_same_with_gradients(ours, model(ids, labels=ids).loss, list(model.parameters()))
+
+
+def test_right_padding_passes_no_mask_to_sdpa(monkeypatch):
+    masks, sdpa = [], F.scaled_dot_product_attention
+    monkeypatch.setattr(F, "scaled_dot_product_attention", lambda *a, **k: masks.append(k["attn_mask"]) or sdpa(*a, **k))
+    make(GPT1ForCausalLM)(**pad([[1, 2, 3], [4]]))
+    assert masks == [None, None]
+
+
+class CountReads(TorchDispatchMode):
+    reads = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        self.reads += func.overloadpacket in (torch.ops.aten._local_scalar_dense, torch.ops.aten.nonzero)
+        return func(*args, **(kwargs or {}))
+
+
+def test_packing_reads_no_more_values_back_for_more_layers_or_rows():
+    counts = []
+    for layers, examples in [(1, 2), (4, 9)]:
+        ids = F.pad(torch.randint(3, (examples, 2, 6)), (0, 1), value=EXTRACT)
+        model = make(GPT1ForMultipleChoice, num_hidden_layers=layers).train()
+        with CountReads() as mode:
+            model(ids, labels=torch.zeros(examples, dtype=torch.long))
+        counts.append(mode.reads)
+    assert counts[0] == counts[1] > 0

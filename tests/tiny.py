@@ -1,0 +1,56 @@
+"""Tiny models, and texts to feed them."""
+
+import csv
+import random
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+
+from modeling_gpt1 import GPT1Config
+
+ROOT = Path(__file__).parents[1]
+WORDS = """the a cat dog bird sat ran flew on under near mat tree house door very good bad old new and but
+positive negative she he it was is said didn't rain sun""".split()  # noqa: SIM905
+SHAPE = {
+    "hidden_size": 16,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "intermediate_size": 64,
+    "max_position_embeddings": 64,
+}
+NO_DROPOUT = dict.fromkeys(("embedding_dropout", "attention_dropout", "residual_dropout", "classifier_dropout"), 0.0)
+VOCAB = 50  # of a model that needs no tokenizer
+START, DELIM, EXTRACT, PAD = range(VOCAB - 4, VOCAB)
+
+
+def make(model_class, **settings):
+    """With weights large enough for a fault to show in the outputs."""
+    torch.manual_seed(0)
+    return model_class(GPT1Config(**{"vocab_size": VOCAB, "initializer_range": 0.2} | SHAPE | NO_DROPOUT | settings)).eval()
+
+
+def sentences(count, seed=0):
+    rng = random.Random(seed)
+    return [" ".join(rng.choices(WORDS, k=rng.randint(2, 8))).capitalize() + "." for _ in range(count)]
+
+
+def pad(rows, side="right", width=None):
+    width = width or max(map(len, rows))
+    ids = torch.tensor([row + [PAD] * (width - len(row)) if side == "right" else [PAD] * (width - len(row)) + row for row in rows])
+    return {"input_ids": ids, "attention_mask": (ids != PAD).long()}
+
+
+def write_csv(path, rows, **dialect):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, **dialect).writerows(rows)
+    return path
+
+
+def weights(folder):
+    return load_file(Path(folder) / "model.safetensors")
+
+
+def assert_same_weights(first, second, atol=0.0):
+    torch.testing.assert_close(weights(first), weights(second), atol=atol, rtol=0)

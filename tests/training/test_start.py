@@ -1,0 +1,64 @@
+import json
+
+import pytest
+import torch
+
+from modeling_gpt1.training import new_config
+from modeling_gpt1.training.start import CONFIGS, Start
+
+from ..tiny import weights
+
+
+def same_as(saved, tensors):
+    """The parts whose matrices all equal the saved ones."""
+    parts = {"embed": "embeddings", "layers.0": "block 0", "layers.1": "block 1"}
+    return {
+        part
+        for key, part in parts.items()
+        if all(torch.equal(value, tensors[name]) for name, value in saved.items() if key in name and value.ndim == 2)
+    }
+
+
+@pytest.mark.parametrize(
+    ("options", "loaded"),
+    [
+        ({}, {"embeddings", "block 0", "block 1"}),
+        ({"transfer_layers": 1}, {"embeddings", "block 0"}),
+        ({"transfer_layers": 0}, {"embeddings"}),
+        ({"from_scratch": True}, set()),
+    ],
+)
+def test_only_the_parts_asked_for_are_loaded(base, options, loaded):
+    model = Start(str(base), **options).load("classification", ("a", "b"))
+    assert same_as(weights(base), model.state_dict()) == loaded
+    assert len(model.model.layers) == 2
+
+
+@pytest.mark.parametrize(("flags", "unmoved"), [({}, set()), ({"freeze_backbone": True}, {"embeddings", "block 0", "block 1"})])
+def test_a_frozen_backbone_stays_while_the_classifier_moves(gpt1, base, data_dir, tmp_path, flags, unmoved):
+    gpt1("finetune", task="cola", data_dir=data_dir, model=base, output_dir=tmp_path, eval_strategy="no", **flags)
+    assert same_as(weights(base), weights(tmp_path)) == unmoved
+    assert weights(tmp_path)["classifier.bias"].any()
+
+
+def test_a_head_starts_from_another_tasks_checkpoint(classifier):
+    model = Start(str(classifier)).load("similarity", None)
+    assert (model.classifier.out_features, model.config.problem_type) == (1, "regression")
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_a_shipped_config_takes_the_tokenizers_vocabulary(name, tokenizer):
+    config = new_config(name, tokenizer)
+    assert (config.vocab_size, config.pad_token_id) == (len(tokenizer), tokenizer.pad_token_id)
+    assert bool(config.lstm_size) == ("lstm" in name)
+
+
+def test_a_saved_config_serves_as_a_config(base, tokenizer):
+    assert new_config(base / "config.json", tokenizer).hidden_size == 16
+
+
+@pytest.mark.parametrize(("values", "message"), [({"vocab_size": 99}, "does not fit the tokenizer"), ({"n_layer": 2}, "n_layer")])
+def test_a_config_that_would_mislead_is_refused(values, message, tokenizer, tmp_path):
+    (tmp_path / "c.json").write_text(json.dumps(values))
+    with pytest.raises(ValueError, match=message):
+        new_config(tmp_path / "c.json", tokenizer)
