@@ -50,7 +50,11 @@ def write_downloads(root):
             path = root / "RACE" / name / ["middle", "high"][i % 2] / f"{i}.txt"
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(json.dumps(passage))
-    header = [*(f"InputSentence{n}" for n in "1234"), *(f"RandomFifthSentenceQuiz{n}" for n in "12"), "AnswerRightEnding"]
+    header = [
+        *(f"InputSentence{n}" for n in "1234"),
+        *(f"RandomFifthSentenceQuiz{n}" for n in "12"),
+        "AnswerRightEnding",
+    ]
     for name in ("val", "test"):
         stories = [[*sentences(6, i), 1 + i % 2] for i in range(ROWS)]
         write_csv(root / f"StoryCloze/cloze_test_{name}__spring2016 - cloze_test_ALL_{name}.csv", [header, *stories])

@@ -27,7 +27,9 @@ START, DELIM, EXTRACT, PAD = range(VOCAB - 4, VOCAB)
 def make(model_class, **settings):
     """With weights large enough for a fault to show in the outputs."""
     torch.manual_seed(0)
-    return model_class(GPT1Config(**{"vocab_size": VOCAB, "initializer_range": 0.2} | SHAPE | NO_DROPOUT | settings)).eval()
+    return model_class(
+        GPT1Config(**{"vocab_size": VOCAB, "initializer_range": 0.2} | SHAPE | NO_DROPOUT | settings)
+    ).eval()
 
 
 def sentences(count, seed=0):
@@ -37,7 +39,9 @@ def sentences(count, seed=0):
 
 def pad(rows, side="right", width=None):
     width = width or max(map(len, rows))
-    ids = torch.tensor([row + [PAD] * (width - len(row)) if side == "right" else [PAD] * (width - len(row)) + row for row in rows])
+    ids = torch.tensor(
+        [row + [PAD] * (width - len(row)) if side == "right" else [PAD] * (width - len(row)) + row for row in rows]
+    )
     return {"input_ids": ids, "attention_mask": (ids != PAD).long()}
 
 

@@ -61,9 +61,8 @@ def read_classes(labels: Sequence[Label], names: Sequence[str]) -> list[int]:
     index |= {name: number for number, name in enumerate(names)}
     for label in labels:
         if _class_name(label) not in index:
-            raise ValueError(
-                f"{label.place}: training never had the label {label.text!r}. It had {', '.join(map(repr, names[:20]))}."
-            )
+            known = ", ".join(map(repr, names[:20]))
+            raise ValueError(f"{label.place}: training never had the label {label.text!r}. It had {known}.")
     return [index[_class_name(label)] for label in labels]
 
 

@@ -117,7 +117,9 @@ def encode_multiple_choice(
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
     """The number of tokens with which two rows begin alike."""
-    return next((i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second)))
+    return next(
+        (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second))
+    )
 
 
 def count_tokens(input_ids: list[Any]) -> int:

@@ -46,7 +46,9 @@ class _ChunkedLoss(torch.autograd.Function):
         # The loss is logsumexp(logits) - logits[target]. The second term needs one row of the table per token.
         losses, grad_hidden = [], []
         grad_table = torch.zeros_like(table, dtype=torch.float32) if to_table else None
-        for h, target, weight in zip(*(x.tensor_split(chunks) for x in (hidden, targets, weights)), strict=True):
+        for i in range(chunks):
+            part = slice(i * len(hidden) // chunks, (i + 1) * len(hidden) // chunks)
+            h, target, weight = hidden[part], targets[part], weights[part]
             logits = [linear(h, tile).float() for tile in tiles]
             peak = torch.stack([x.amax(dim=-1) for x in logits]).amax(dim=0)[:, None]
             odds = [x.sub_(peak).exp_() for x in logits]
@@ -60,7 +62,7 @@ class _ChunkedLoss(torch.autograd.Function):
                 scaled = (h * weight / total).to(h.dtype)
                 for start, x in zip(range(0, len(table), entries), odds, strict=True):
                     grad_table[start : start + entries] += linear(x.to(h.dtype).T, scaled.T)
-                grad_table.index_add_(0, target, -weight * h)
+                grad_table.index_add_(0, target, (-weight * h).float())
         ctx.save_for_backward(torch.cat(grad_hidden) if to_hidden else None, grad_table, scale)
         return torch.stack(losses).sum() * scale
 

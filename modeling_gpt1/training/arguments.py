@@ -23,6 +23,11 @@ def _default(value: Any, help: str | None = None, name: str = "") -> Any:
     )
 
 
+def _switch(help: str) -> Any:
+    """A flag whose default depends on the run. As in transformers, it needs no value to be turned on."""
+    return field(default=None, metadata={"help": help, "nargs": "?", "const": True})
+
+
 @dataclass
 class _PaperArguments(TrainingArguments):
     """What pre-training and fine-tuning share. Adam's settings and the clipping at 1 are transformers' defaults."""
@@ -39,7 +44,7 @@ class _PaperArguments(TrainingArguments):
     gradient_accumulation_steps: int | None = _default(  # type: ignore[assignment]
         None, "Default: as many as make up total_batch_size."
     )
-    bf16: bool | None = _default(None, "Default: on a GPU that has it.")  # type: ignore[assignment]
+    bf16: bool | None = _switch("Default: on a GPU that has it.")  # type: ignore[assignment]
     save_total_limit: int | None = _default(2, name="save_total_limit")
     logging_steps: float = _default(10, name="logging_steps")
     logging_nan_inf_filter: bool = _default(False, name="logging_nan_inf_filter")
@@ -111,7 +116,7 @@ class FinetuningArguments(_PaperArguments):
     per_device_eval_batch_size: int = _default(32, name="per_device_eval_batch_size")
     eval_strategy: str | None = _default(None, "no, steps or epoch. Default: as save_strategy.")  # type: ignore[assignment]
     save_strategy: str | None = _default(None, "no, steps, epoch or best. Default: as eval_strategy, or epoch.")  # type: ignore[assignment]
-    load_best_model_at_end: bool | None = _default(None, "Default: whenever validated checkpoints are saved.")  # type: ignore[assignment]
+    load_best_model_at_end: bool | None = _switch("Default: whenever validated checkpoints are saved.")  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         by_steps = "steps" in (self.eval_strategy, self.save_strategy)
@@ -161,7 +166,7 @@ class PretrainingArguments(_PaperArguments):
     eval_steps: float | None = _default(None, "Default: as save_steps.")
     per_device_eval_batch_size: int = _default(1, "With 1, several processes count each block exactly once.")
     prediction_loss_only: bool = _default(True, name="prediction_loss_only")
-    torch_compile: bool | None = _default(None, "Default: on a CUDA device.")
+    torch_compile: bool | None = _switch("Default: on a CUDA device.")
 
     def __post_init__(self) -> None:
         self.eval_steps = self.eval_steps or self.save_steps

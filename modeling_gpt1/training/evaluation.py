@@ -9,10 +9,10 @@ from scipy.special import log_softmax
 from transformers import DataCollatorForMultipleChoice, EvalPrediction, PreTrainedModel, Trainer, TrainingArguments
 
 from ..data.task_data import TaskData
+from ..data.transformations import count_tokens
 from ..files import replacing
 from ..model.heads import GPT1ForMultipleChoice
 from ..model.tokenizer import GPT1Tokenizer
-from ..data.transformations import count_tokens
 from .metrics import load_metric, to_predictions
 from .plots import plot_confusion, plot_scores
 

@@ -15,9 +15,8 @@ from tqdm.auto import tqdm
 from ..data.columns import ColumnOptions, empty_column, find_texts, read_texts
 from ..data.labels import choice_names
 from ..data.tables import Row, Table
-from ..data.transformations import encode
+from ..data.transformations import count_tokens, encode
 from ..data.writers import write_table
-from ..data.transformations import count_tokens
 from .trained import TrainedHead
 
 logger = logging.getLogger(__name__)

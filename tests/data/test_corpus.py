@@ -34,7 +34,9 @@ def paragraphs(path, **options):
     return list(CorpusSource(str(path), **options).paragraphs())
 
 
-@pytest.mark.parametrize(("declared", "encoding"), [("UTF-8", "utf-8-sig"), ("ISO-8859-1", "latin-1"), ("ISO-8859-1", "utf-8-sig")])
+@pytest.mark.parametrize(
+    ("declared", "encoding"), [("UTF-8", "utf-8-sig"), ("ISO-8859-1", "latin-1"), ("ISO-8859-1", "utf-8-sig")]
+)
 def test_a_gutenberg_book_loses_its_frame_and_its_hard_wraps(declared, encoding, tmp_path):
     (tmp_path / "tale.txt").write_text(GUTENBERG.format(declared), encoding=encoding, newline="\r\n")
     assert paragraphs(tmp_path) == ["It was a café in the rain.\n", "The end.\n"]
@@ -84,7 +86,9 @@ def test_blocks_are_contiguous_and_share_no_token_with_the_held_out_text(tokens,
     assert len(np.unique(train)) > 0.6 * numbered.train_tokens
 
 
-@pytest.mark.parametrize(("content", "message"), [(b" \n", "is empty"), (b"a cat", "too short"), (b"caf\xe9 a", "t.txt is not UTF-8")])
+@pytest.mark.parametrize(
+    ("content", "message"), [(b" \n", "is empty"), (b"a cat", "too short"), (b"caf\xe9 a", "t.txt is not UTF-8")]
+)
 def test_a_useless_corpus_is_explained(content, message, tmp_path, tokenizer):
     (tmp_path / "t.txt").write_bytes(content)
     with pytest.raises(ValueError, match=message):
@@ -94,6 +98,11 @@ def test_a_useless_corpus_is_explained(content, message, tmp_path, tokenizer):
 def test_a_new_vocabulary_has_the_merges_asked_for_and_the_same_rules():
     tokenizer = train_tokenizer(sentences(200), merges=30)
     assert len(json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]) == 30
-    assert tokenizer.convert_ids_to_tokens(range(len(tokenizer) - 4, len(tokenizer))) == ["<start>", "<delim>", "<extract>", "<pad>"]
+    assert tokenizer.convert_ids_to_tokens(range(len(tokenizer) - 4, len(tokenizer))) == [
+        "<start>",
+        "<delim>",
+        "<extract>",
+        "<pad>",
+    ]
     assert tokenizer.decode(tokenizer.encode("Zebras didn’t\njump!")) == " zebras didn't\njump!"
     assert tokenizer.encode("☃") == [0]

@@ -39,10 +39,17 @@ def test_the_hubs_copy_gives_what_the_download_does(name, data_dir, monkeypatch)
     expected = load_task(name, data_dir)["train"]
     if name == "race":
         columns = {"article": expected["text"], "question": expected["question"], "options": expected["choices"]}
-        columns |= {"answer": ["ABCD"[i] for i in expected["label"]], "example_id": [f"{g}1.txt" for g in expected["group"]]}
+        columns |= {
+            "answer": ["ABCD"[i] for i in expected["label"]],
+            "example_id": [f"{g}1.txt" for g in expected["group"]],
+        }
     else:
-        columns = {theirs: expected[ours] for theirs, ours in zip(HUB_COLUMNS[name], ["text", "text_pair"], strict=False)}
-        columns["label"] = [["entails", "neutral"][i] for i in expected["label"]] if name == "scitail" else expected["label"]
+        columns = {
+            theirs: expected[ours] for theirs, ours in zip(HUB_COLUMNS[name], ["text", "text_pair"], strict=False)
+        }
+        columns["label"] = (
+            [["entails", "neutral"][i] for i in expected["label"]] if name == "scitail" else expected["label"]
+        )
     rows = Dataset.from_dict({column: list(values) for column, values in columns.items()})
     hidden = rows if name in ("race", "scitail") else rows.map(lambda _: {"label": -1})
     suffixes = ["_matched", "_mismatched"] if name == "mnli" else [""]
@@ -54,7 +61,9 @@ def test_the_hubs_copy_gives_what_the_download_does(name, data_dir, monkeypatch)
     assert ("label" in data["test"].column_names) == (hidden is rows)
 
 
-@pytest.mark.parametrize(("line", "message"), [("9\ta\tb\tmaybe", "line 22: the label 'maybe'"), ("9\ta", "line 22: expected 4")])
+@pytest.mark.parametrize(
+    ("line", "message"), [("9\ta\tb\tmaybe", "line 22: the label 'maybe'"), ("9\ta", "line 22: expected 4")]
+)
 def test_a_broken_row_is_named(data_dir, tmp_path, line, message):
     folder = shutil.copytree(data_dir / "RTE", tmp_path / "RTE")
     with (folder / "dev.tsv").open("a") as file:

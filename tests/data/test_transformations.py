@@ -26,7 +26,9 @@ def test_a_cut_pair_fits_keeps_both_beginnings_and_is_symmetric(framing, limit):
     first, second = texts(random.Random(limit)), texts(random.Random(-1))
     forward = encode_similarity(framing, first, second, max_length=limit)
     backward = encode_similarity(framing, second, first, max_length=limit)
-    for a, b, row, other, cut in zip(first, second, forward["input_ids"], backward["input_ids"], forward.truncated, strict=True):
+    for a, b, row, other, cut in zip(
+        first, second, forward["input_ids"], backward["input_ids"], forward.truncated, strict=True
+    ):
         middle = row.index(framing.sep_token_id)
         left, right = row[1:middle], row[middle + 1 : -1]
         assert limit * cut - 1 <= len(row) <= limit

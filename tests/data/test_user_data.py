@@ -74,7 +74,12 @@ def test_an_answer_is_a_letter_a_number_or_the_choice(load, answers):
         ("classification", labelled("x", "y"), labelled("x", "z"), "validation.csv, row 3: training never had.*'z'"),
         ("classification", labelled("1.5", "2", "n/a"), None, "row 4: the score 'n/a'"),
         ("classification", labelled("1,500", "3,800"), None, "row 2: .*--decimal"),
-        ("multiple_choice", [["question", "choices", "label"], *[["q", '["a", "b"]', "1"]] * 2], None, "--answer_format"),
+        (
+            "multiple_choice",
+            [["question", "choices", "label"], *[["q", '["a", "b"]', "1"]] * 2],
+            None,
+            "--answer_format",
+        ),
     ],
 )
 def test_a_fault_is_reported_with_its_file_and_row(load, transform, rows, validation, message):
@@ -85,15 +90,21 @@ def test_a_fault_is_reported_with_its_file_and_row(load, transform, rows, valida
 def test_the_held_out_split_is_seeded_and_leaves_every_class_to_training(tmp_path):
     rows = [["text", "label"], *([f"text {i}", "xy"[i % 2]] for i in range(39)), ["the only one", "z"]]
     files = {"train": str(write_csv(tmp_path / "t.csv", rows))}
-    first, again, other = (load_user_data("classification", files, TableOptions(), ColumnOptions(), s).splits for s in (1, 1, 2))
+    first, again, other = (
+        load_user_data("classification", files, TableOptions(), ColumnOptions(), s).splits for s in (1, 1, 2)
+    )
     assert first["validation"][:] == again["validation"][:] != other["validation"][:]
     assert sorted(first["validation"]["label"]) == [0, 0, 1, 1]
     assert len({*first["train"]["text"], *first["validation"]["text"]}) == len(first["train"]) + 4 == 40
 
 
 def test_a_hub_data_set_keeps_its_label_names_and_drops_unlabelled_rows(monkeypatch):
-    rows = Dataset.from_dict({"text": list("abcd"), "label": [0, 1, -1, 1]}).cast_column("label", ClassLabel(names=["pos", "neg"]))
-    monkeypatch.setattr(tables, "load_dataset", lambda *_: DatasetDict(train=rows, validation=rows, test=rows.select([2])))
+    rows = Dataset.from_dict({"text": list("abcd"), "label": [0, 1, -1, 1]}).cast_column(
+        "label", ClassLabel(names=["pos", "neg"])
+    )
+    monkeypatch.setattr(
+        tables, "load_dataset", lambda *_: DatasetDict(train=rows, validation=rows, test=rows.select([2]))
+    )
     data = load_user_data("classification", {"train": "user/reviews"}, TableOptions(), ColumnOptions(), 0)
     assert (data.labels, data.dataset, list(data.splits)) == (("pos", "neg"), "user/reviews", ["train", "validation"])
     assert data.splits["train"]["label"] == [0, 1, 1]

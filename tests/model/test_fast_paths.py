@@ -82,7 +82,9 @@ def test_the_compiled_step_has_the_plain_gradients():
 
 def test_right_padding_passes_no_mask_to_sdpa(monkeypatch):
     masks, sdpa = [], F.scaled_dot_product_attention
-    monkeypatch.setattr(F, "scaled_dot_product_attention", lambda *a, **k: masks.append(k["attn_mask"]) or sdpa(*a, **k))
+    monkeypatch.setattr(
+        F, "scaled_dot_product_attention", lambda *a, **k: masks.append(k["attn_mask"]) or sdpa(*a, **k)
+    )
     make(GPT1ForCausalLM)(**pad([[1, 2, 3], [4]]))
     assert masks == [None, None]
 

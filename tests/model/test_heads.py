@@ -19,7 +19,10 @@ def read_plainly(model, examples):
     for rows in examples:
         hidden = [model.model(torch.tensor([row])).last_hidden_state[0] for row in rows]
         states.append(torch.stack([h[-1] for h in hidden]))
-        each = [F.cross_entropy(h[:-1] @ model.lm_head.weight.T, torch.tensor(row[1:])) for h, row in zip(hidden, rows, strict=True)]
+        each = [
+            F.cross_entropy(h[:-1] @ model.lm_head.weight.T, torch.tensor(row[1:]))
+            for h, row in zip(hidden, rows, strict=True)
+        ]
         losses.append(torch.stack(each).mean())
     return states, model.config.lm_loss_weight * torch.stack(losses).mean()
 
@@ -42,11 +45,16 @@ def choices_batch(examples, side="right"):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("side", ["left", "right"])
-@pytest.mark.parametrize("settings", [{"num_labels": 3}, {"num_labels": 1, "symmetric": True}, {"symmetric": True}, {"lstm_size": 8}])
+@pytest.mark.parametrize(
+    "settings", [{"num_labels": 3}, {"num_labels": 1, "symmetric": True}, {"symmetric": True}, {"lstm_size": 8}]
+)
 def test_sequence_classification_equals_its_twin(seed, side, settings):
     rng, model = random.Random(seed), make(GPT1ForSequenceClassification, **settings).train()
     pairs = [(words(rng, 30), words(rng)) for _ in range(6)]
-    examples = [[[START, *a, DELIM, *b, EXTRACT], [START, *b, DELIM, *a, EXTRACT]][: 1 + model.config.symmetric] for a, b in pairs]
+    examples = [
+        [[START, *a, DELIM, *b, EXTRACT], [START, *b, DELIM, *a, EXTRACT]][: 1 + model.config.symmetric]
+        for a, b in pairs
+    ]
     regression = model.config.num_labels == 1
     labels = torch.rand(6) if regression else torch.arange(6) % model.config.num_labels
     output = model(**pad([rows[0] for rows in examples], side), labels=labels)

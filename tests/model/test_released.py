@@ -5,7 +5,14 @@ import torch
 from torch.testing import assert_close
 from transformers import OpenAIGPTLMHeadModel
 
-from modeling_gpt1 import RELEASED_MODEL, GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1ForSequenceClassification, GPT1Model, GPT1Tokenizer
+from modeling_gpt1 import (
+    RELEASED_MODEL,
+    GPT1ForCausalLM,
+    GPT1ForMultipleChoice,
+    GPT1ForSequenceClassification,
+    GPT1Model,
+    GPT1Tokenizer,
+)
 
 pytestmark = pytest.mark.released
 TEXTS = ["The cat sat", "She didn't know where he had gone, and nobody would tell her."]

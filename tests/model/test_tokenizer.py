@@ -21,14 +21,14 @@ def released():
 @pytest.mark.released
 @pytest.mark.parametrize("case", EDGE_CASES, ids=range(len(EDGE_CASES)))
 def test_ids_equal_those_of_2018(released, case):
-    assert released.tokenize(case["text"]) == case["tokens"]
-    assert released.encode(case["text"]) == case["ids"]
+    ids = released.encode(case["text"], split_special_tokens=True)
+    assert (released.convert_ids_to_tokens(ids), ids) == (case["tokens"], case["ids"])
 
 
 @pytest.mark.released
 @pytest.mark.parametrize(
     "text",
-    ["she didn't go, and i can't.", 'he said, "it\'s john\'s well-known dog (really)."', "it costs $5, or 10%!\nwhy?"],
+    ["she didn't go, and i can't.", "he said, \"it's john's well-known dog (really).\"", "it costs $5, or 10%!\nwhy?"],
 )
 def test_decoding_reads_as_english(released, text):
     assert released.decode(released.encode(text)) == f" {text}"

@@ -37,7 +37,9 @@ def watched(world, function, argv):
     sys.addaudithook(lambda event, args: event == "open" and "w" in str(args[1]) and written.append(str(args[0])))
     ranks = []
     backward = Accelerator.backward
-    Accelerator.backward = lambda self, *a, **k: ranks.append((self.process_index, self.num_processes)) or backward(self, *a, **k)
+    Accelerator.backward = lambda self, *a, **k: (
+        ranks.append((self.process_index, self.num_processes)) or backward(self, *a, **k)
+    )
     function(argv)
     assert ranks[0][1] == world
     assert (type(wrappers[0]).__name__ == "DistributedDataParallel") == (world > 1)
@@ -57,9 +59,14 @@ def as_accelerate_loop(argv):
     """For the heads that have no such example."""
     base, transform, folder = argv
     torch.manual_seed(0)
-    args, tokenizer = FinetuningArguments(folder, learning_rate=1e-2, adam_epsilon=1e-2), GPT1Tokenizer.from_pretrained(base)
+    args, tokenizer = (
+        FinetuningArguments(folder, learning_rate=1e-2, adam_epsilon=1e-2),
+        GPT1Tokenizer.from_pretrained(base),
+    )
     model = GPT1ForSequenceClassification.from_pretrained(base, symmetric=transform == "similarity").train()
-    rows = [dict(tokenizer(a, b), label=i % 2) for i, (a, b) in enumerate(zip(sentences(12), sentences(12, 1), strict=True))]
+    rows = [
+        dict(tokenizer(a, b), label=i % 2) for i, (a, b) in enumerate(zip(sentences(12), sentences(12, 1), strict=True))
+    ]
     accelerator = Accelerator(cpu=True)
     batches = DataLoader(rows, 4 // accelerator.num_processes, collate_fn=DataCollatorWithPadding(tokenizer))
     optimizer, schedule = make_optimizer(model, args, 3)
@@ -105,7 +112,19 @@ def test_fine_tuning_on_trainer(flags, base, data_dir, tmp_path):
 
 @pytest.fixture
 def pretraining(base, book, configs):
-    return ["--corpus", book, "--tokenizer", base, "--config", configs["plain"], "--max_steps", 6, "--warmup_steps", 1, *SHARED]
+    return [
+        "--corpus",
+        book,
+        "--tokenizer",
+        base,
+        "--config",
+        configs["plain"],
+        "--max_steps",
+        6,
+        "--warmup_steps",
+        1,
+        *SHARED,
+    ]
 
 
 def test_pre_training_on_trainer(pretraining, tmp_path):
@@ -113,7 +132,13 @@ def test_pre_training_on_trainer(pretraining, tmp_path):
 
 
 def test_pre_training_on_accelerate_which_also_equals_trainer(gpt1, pretraining, tmp_path):
-    argv = [ROOT / "examples/pretraining_accelerate.py", *pretraining, "--gradient_accumulation_steps", 2, "--output_dir"]
+    argv = [
+        ROOT / "examples/pretraining_accelerate.py",
+        *pretraining,
+        "--gradient_accumulation_steps",
+        2,
+        "--output_dir",
+    ]
     one, _ = compare(as_script, argv, tmp_path)
     gpt1("pretrain", *pretraining, output_dir=tmp_path / "trainer")
     assert_same_weights(one, tmp_path / "trainer", atol=1e-5)
@@ -130,7 +155,19 @@ def test_sequence_classification_on_accelerate(transform, base, tmp_path):
 
 
 def test_torchrun_gives_one_run_with_no_further_flag(pretraining, tmp_path):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node", "2", "--rdzv_backend", "c10d", "--rdzv_endpoint", "127.0.0.1:0", "--local_addr", "127.0.0.1"]
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc_per_node",
+        "2",
+        "--rdzv_backend",
+        "c10d",
+        "--rdzv_endpoint",
+        "127.0.0.1:0",
+        "--local_addr",
+        "127.0.0.1",
+    ]
     flags = [str(flag) for flag in pretraining if flag != "--use_cpu" or torch.accelerator.is_available()]
     subprocess.run([*launcher, "-m", "modeling_gpt1", "pretrain", *flags, "--output_dir", tmp_path], check=True)
     assert json.loads((tmp_path / "run.json").read_text())["settings"]["world_size"] == 2

@@ -31,7 +31,9 @@ MOMENTS = {
 def command(argv, moment=None, stream=None):
     if stream:
         rows = [{"text": text} for text in Path(stream).read_text().split("\n\n")]
-        books.load_dataset = lambda *_, streaming, **__: streaming and IterableDataset.from_generator(lambda: iter(rows))
+        books.load_dataset = lambda *_, streaming, **__: (
+            streaming and IterableDataset.from_generator(lambda: iter(rows))
+        )
     if moment:
         owner, name, count = MOMENTS[moment]
         original, calls = getattr(owner, name), []
@@ -52,11 +54,17 @@ def command(argv, moment=None, stream=None):
 @pytest.fixture(scope="module")
 def commands(base, book, configs, data_dir, tmp_path_factory):
     model = tmp_path_factory.mktemp("with_dropout")
-    GPT1ForCausalLM.from_pretrained(base, attention_dropout=0.1, residual_dropout=0.1, classifier_dropout=0.1).save_pretrained(model)
+    GPT1ForCausalLM.from_pretrained(
+        base, attention_dropout=0.1, residual_dropout=0.1, classifier_dropout=0.1
+    ).save_pretrained(model)
     for name in ("tokenizer.json", "tokenizer_config.json"):
         (model / name).write_bytes((base / name).read_bytes())
-    pretrain = f"pretrain --tokenizer {base} --config {configs['dropout']} --max_steps 30 --save_steps 15 --warmup_steps 2"
-    finetune = f"finetune --model {model} --task race --data_dir {data_dir} --lr_scheduler_type constant --learning_rate 1e-2"
+    pretrain = (
+        f"pretrain --tokenizer {base} --config {configs['dropout']} --max_steps 30 --save_steps 15 --warmup_steps 2"
+    )
+    finetune = (
+        f"finetune --model {model} --task race --data_dir {data_dir} --lr_scheduler_type constant --learning_rate 1e-2"
+    )
     each = {
         "file": f"{pretrain} --corpus {book}",
         "stream": f"{pretrain} --corpus user/books --streaming",
@@ -97,7 +105,10 @@ def test_a_killed_run_ends_as_an_unbroken_one(kind, moment, processes, commands,
     assert first.exists()
     assert not any(run_processes(processes, command, argv, None, book))
     assert_same_weights(tmp_path, unbroken(kind, processes))
-    steps = [json.loads((folder / "trainer_state.json").read_text())["global_step"] for folder in (tmp_path, unbroken(kind, processes))]
+    steps = [
+        json.loads((folder / "trainer_state.json").read_text())["global_step"]
+        for folder in (tmp_path, unbroken(kind, processes))
+    ]
     assert steps[0] == steps[1]
 
 

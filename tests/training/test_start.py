@@ -34,7 +34,9 @@ def test_only_the_parts_asked_for_are_loaded(base, options, loaded):
     assert len(model.model.layers) == 2
 
 
-@pytest.mark.parametrize(("flags", "unmoved"), [({}, set()), ({"freeze_backbone": True}, {"embeddings", "block 0", "block 1"})])
+@pytest.mark.parametrize(
+    ("flags", "unmoved"), [({}, set()), ({"freeze_backbone": True}, {"embeddings", "block 0", "block 1"})]
+)
 def test_a_frozen_backbone_stays_while_the_classifier_moves(gpt1, base, data_dir, tmp_path, flags, unmoved):
     gpt1("finetune", task="cola", data_dir=data_dir, model=base, output_dir=tmp_path, eval_strategy="no", **flags)
     assert same_as(weights(base), weights(tmp_path)) == unmoved
@@ -57,7 +59,9 @@ def test_a_saved_config_serves_as_a_config(base, tokenizer):
     assert new_config(base / "config.json", tokenizer).hidden_size == 16
 
 
-@pytest.mark.parametrize(("values", "message"), [({"vocab_size": 99}, "does not fit the tokenizer"), ({"n_layer": 2}, "n_layer")])
+@pytest.mark.parametrize(
+    ("values", "message"), [({"vocab_size": 99}, "does not fit the tokenizer"), ({"n_layer": 2}, "n_layer")]
+)
 def test_a_config_that_would_mislead_is_refused(values, message, tokenizer, tmp_path):
     (tmp_path / "c.json").write_text(json.dumps(values))
     with pytest.raises(ValueError, match=message):
