@@ -34,11 +34,11 @@ REPAIRS = {
     "ﬃ": "ffi",
     "ﬄ": "ffl",
     r"[\x00-\x08\x0b\x0e-\x1f\x7f]|\ufeff|\ufffc": "",
-    r"&nbsp;|(?![ -~])[^\S\n\r\u0085\u2028\u2029]": " ",
+    "|".join(["&nbsp;", *"\t\f\u00a0\u1680\u202f\u205f\u3000", *map(chr, range(0x2000, 0x200B))]): " ",
     r"(?:\n|\r|\u0085|\u2028|\u2029)\s*": " \n ",
 }
 
-START, END = r"(?<!\S)", r"(?!\S)"
+END = r"(?!\S)"
 
 # These marks stand alone wherever they are. A run of dashes, tildes, slashes or bars is one word.
 _ALONE = r"""!";?+,()*\[\]{}_"""
@@ -73,9 +73,9 @@ _WHOLE_WORD = "|".join(
 # One match per piece: a whole word, a prefix, a suffix, or a word up to its suffixes. `\G`, the end of the previous
 # match, continues within a word. A word of letters alone has nothing to peel, and is passed over first.
 AFFIXES = (
-    rf"\G(?>(?:\s++|[A-Za-z]++{END}|[{_ALONE}]){{0,99}})"
+    rf"\G(?>(?:[A-Za-z ,\"]+ |\s++|[A-Za-z]++{END}|[{_ALONE}]){{0,99}})"
     rf"(?:(?<![\p{{L}}0-9])(?:{_WHOLE_WORD})(?!(?<=\.)\.){_ONLY_SUFFIXES_LEFT}|(?<=\S){_SUFFIX}{_ONLY_SUFFIXES_LEFT}|{_PREFIX}"
-    rf"|(?:\.++|\S){{1,99}}?{_ONLY_SUFFIXES_LEFT}|\S++|\s)\K"
+    rf"|(?>\.+|\S){{1,99}}?{_ONLY_SUFFIXES_LEFT}|\S++|\s)\K"
 )
 
 # Contractions split with or without their apostrophe, except where that spells a common word.
@@ -96,10 +96,10 @@ _CLITICS = {
     "(?:1[0-2]|[1-9])": r"[ap](?:m|\.m\.)",
 }
 _STEM = "|".join(rf"{stem}(?=(?:{clitic}){END})" for stem, clitic in _CLITICS.items())
-_MAY_CONTRACT = rf"(?=\S{{1,8}}?(?:'|(?:n?t|ll|d|[vr]e|s|m\.?|[mnt]a){END}))"  # a quick test that most words fail
-CONTRACTIONS = (
-    rf"{START}{_MAY_CONTRACT}(?=(?:{_STEM}))(?!{_NO_CONTRACTION}{END})(?:{_STEM})\K|\G(?:n't|'ll|'d)(?='ve{END})\K"
-)
+# A quick test, of a word's first two letters, which most words fail.
+_MAY_CONTRACT = r"(?=[Ii]|[Tt]h|[Hh][aeo]|[Ww][aeho]|[Ss]h|[Yy]|[Aa][ir]|[CcDdGgMmNn][aeiou]|[Oo]u|[1-9])"
+CONTRACTIONS = rf" {_MAY_CONTRACT}(?=(?:{_STEM}))(?!{_NO_CONTRACTION}{END})(?:{_STEM})\K"
+SECOND_CONTRACTIONS = rf" (?:n't|'ll|'d)(?='ve{END})\K"
 
 # Inside a word: an ellipsis, a symbol, a full stop with no space after it, or a colon between letters.
 _INFIX = r"(?:(?<!\.)\.\.++|\p{So}|(?<=\p{Ll})\.(?=\p{Lu})(?!D\.)|(?<=\p{L})[:<>=](?=\p{L}))"
@@ -108,13 +108,14 @@ INFIXES = rf"(?=[.:<>=\p{{So}}])(?:\G{_INFIX}\K|(?={_INFIX}))"
 
 def build_normalizer() -> normalizers.Normalizer:
     """Repair a text, put spaces between its words, then lower-case it: the splitting rules read the case."""
-    cuts = [MARKS, AFFIXES, CONTRACTIONS, INFIXES]
     return normalizers.Sequence(
         [
             normalizers.NFC(),
             *(normalizers.Replace(Regex(pattern), plain) for pattern, plain in REPAIRS.items()),
             normalizers.Strip(),
-            *(normalizers.Replace(Regex(pattern), " ") for pattern in cuts),
+            *(normalizers.Replace(Regex(pattern), " ") for pattern in (MARKS, AFFIXES)),
+            normalizers.Prepend(" "),  # a pattern that starts with a space is quick to search for
+            *(normalizers.Replace(Regex(pattern), " ") for pattern in (CONTRACTIONS, SECOND_CONTRACTIONS, INFIXES)),
             normalizers.Lowercase(),
         ]
     )
