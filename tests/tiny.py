@@ -1,6 +1,7 @@
 """Tiny models, and texts to feed them."""
 
 import csv
+import json
 import random
 from pathlib import Path
 
@@ -50,6 +51,10 @@ def write_csv(path, rows, **dialect):
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, **dialect).writerows(rows)
     return path
+
+
+def read_json(path):
+    return json.loads(path.read_bytes())
 
 
 def weights(folder):

@@ -106,7 +106,7 @@ class Run:
         )
         self.trainer.add_callback(_StopOnNaN())
         try:
-            metrics = self.trainer.train(resume_from_checkpoint=last).metrics
+            metrics = self._continue(last)
         except (OSError, RuntimeError, SafetensorError) as error:  # each writer has its own way to report a full disk
             if all(map(self._is_complete, self._checkpoints())):
                 raise
@@ -118,6 +118,16 @@ class Run:
         self.trainer.save_model()
         self.trainer.save_state()
         return metrics
+
+    def _continue(self, checkpoint: str | None) -> dict[str, Any]:
+        state = checkpoint and TrainerState.load_from_json(str(Path(checkpoint, "trainer_state.json")))
+        if not (state and state.global_step >= state.max_steps and state.epoch % 1):
+            return self.trainer.train(resume_from_checkpoint=checkpoint).metrics
+        # Training had ended within an epoch. Trainer would take one more step.
+        final = (self.args.load_best_model_at_end and state.best_model_checkpoint) or checkpoint
+        model, self.trainer.state = self.trainer.model, state
+        model.load_state_dict(type(model).from_pretrained(final).state_dict())
+        return {"epoch": state.epoch}
 
     def finish(self, results: dict[str, Any]) -> dict[str, Any]:
         """Write the results, last of all: they mark the run as finished."""

@@ -4,7 +4,6 @@ import json
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -205,4 +204,4 @@ def test_fully_shard_trains_tied_and_saves_an_ordinary_checkpoint(model_class, t
 
 @pytest.mark.parametrize(("name", "kind"), [("ddp", "MULTI_GPU"), ("fsdp", "FSDP")])
 def test_accelerate_reads_the_shipped_configs(name, kind):
-    assert load_config_from_file(Path(ROOT, "examples", "accelerate", f"{name}.yaml")).distributed_type == kind
+    assert load_config_from_file(f"{ROOT}/examples/accelerate/{name}.yaml").distributed_type == kind

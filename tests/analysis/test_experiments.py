@@ -1,0 +1,40 @@
+import pytest
+
+from modeling_gpt1 import GPT1ForCausalLM
+
+from ..tiny import make, read_json
+
+
+@pytest.fixture
+def flags(base, data_dir, tmp_path):
+    return {"model": base, "data_dir": data_dir, "output_dir": tmp_path, "num_train_epochs": 1}
+
+
+def test_reproduce_names_each_split_and_skips_what_is_finished(gpt1, flags, tmp_path):
+    gpt1("reproduce", tasks=["rte"], **flags)
+    written = (tmp_path / "rte" / "model.safetensors").stat().st_mtime_ns
+    table = gpt1("reproduce", tasks=["rte", "stsb", "race"], **flags)
+    assert (tmp_path / "rte" / "model.safetensors").stat().st_mtime_ns == written
+    assert "They are rte (validation), stsb (test)." in table
+    rows = read_json(tmp_path / "results.json")
+    assert [row["task"] for row in rows] == ["rte", "stsb", "race", "race middle", "race high"]
+    assert rows[1]["score"] == 100 * read_json(tmp_path / "stsb" / "all_results.json")["test_pearson"]
+    assert (tmp_path / "results.png").exists()
+
+
+def test_the_ablations_and_the_sweep_share_the_full_run(gpt1, flags, tokenizer, tmp_path):
+    make(GPT1ForCausalLM, vocab_size=len(tokenizer), lstm_size=8).save_pretrained(tmp_path / "lstm")
+    tokenizer.save_pretrained(tmp_path / "lstm")
+    gpt1("ablate", tasks=["rte"], lstm_model=tmp_path / "lstm", **flags)
+    rows = read_json(tmp_path / "ablations.json")
+    assert [row["paper (test)"] for row in rows] == [56.0, 54.4, 53.8, None, 54.6]
+    settings = [read_json(tmp_path / f"rte-{row['variant']}" / "run.json")["settings"] for row in rows[1:]]
+    names = ["lm_loss_weight", "from_scratch", "freeze_backbone", "lstm_size"]
+    assert [each[name] for each, name in zip(settings, names, strict=True)] == [0, True, True, 8]
+
+    gpt1("transfer", tasks=["rte"], **flags)
+    sweep = read_json(tmp_path / "transfer.json")
+    assert [row["blocks"] for row in sweep] == [0, 1, 2]
+    assert sweep[-1]["score"] == rows[0]["score"]
+    assert not (tmp_path / "rte-2_blocks").exists()
+    assert (tmp_path / "transfer.png").exists()

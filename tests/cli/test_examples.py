@@ -1,0 +1,31 @@
+"""The examples and the command share one recipe, so they end with the same weights."""
+
+import runpy
+import sys
+
+import pytest
+
+from ..tiny import ROOT, assert_same_weights
+
+
+def run_example(name, flags, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [name, *(f"--{flag}={value}" for flag, value in flags.items())])
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+
+
+@pytest.mark.parametrize(
+    ("example", "task"),
+    [("classification", "cola"), ("entailment", "rte"), ("similarity", "stsb"), ("multiple_choice", "story_cloze")],
+)
+def test_fine_tuning(example, task, gpt1, base, data_dir, tmp_path, monkeypatch):
+    flags = {"task": task, "model": base, "data_dir": data_dir, "use_cpu": "true", "total_batch_size": 8}
+    run_example(example, flags | {"output_dir": tmp_path / "example"}, monkeypatch)
+    gpt1("finetune", **flags, output_dir=tmp_path / "command")
+    assert_same_weights(tmp_path / "example", tmp_path / "command")
+
+
+def test_pre_training(gpt1, base, book, configs, tmp_path, monkeypatch):
+    flags = {"corpus": book, "tokenizer": base, "config": configs["dropout"], "use_cpu": "true", "max_steps": 3}
+    run_example("pretraining", flags | {"output_dir": tmp_path / "example"}, monkeypatch)
+    gpt1("pretrain", **flags, output_dir=tmp_path / "command")
+    assert_same_weights(tmp_path / "example", tmp_path / "command")

@@ -1,0 +1,128 @@
+"""From a task or a spreadsheet to a model, its scores and its predictions."""
+
+import csv
+import json
+import shutil
+
+import pytest
+from transformers import pipeline
+
+from modeling_gpt1 import GPT1Config, GPT1Tokenizer
+from modeling_gpt1.data import TASKS
+from modeling_gpt1.training import prediction
+
+from ..downloads import ROWS
+from ..tiny import read_json, sentences, write_csv
+
+
+def read_csv(path):
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_every_task_trains_and_scores_as_its_saved_model_does(gpt1, name, base, data_dir, tmp_path):
+    gpt1("finetune", task=name, model=base, data_dir=data_dir, output_dir=tmp_path, num_train_epochs=1)
+    task, results = TASKS[name], read_json(tmp_path / "all_results.json")
+    assert list(GPT1Config.from_pretrained(tmp_path).id2label.values()) == list(task.labels or ["score"])
+    assert GPT1Tokenizer.from_pretrained(tmp_path).task_tokens
+    assert {"learning_curve.png", f"validation_{'confusion' if task.labels else 'scatter'}.png"} <= {
+        path.name for path in tmp_path.iterdir()
+    }
+    keys = ["_".join(filter(None, ("eval", part, task.metric))) for part in task.paper]
+    gpt1("evaluate", model=tmp_path, task=name, data_dir=data_dir, output_dir=tmp_path / "again")
+    again = read_json(tmp_path / "again" / "all_results.json")
+    assert [again[key] for key in keys] == pytest.approx([results[key] for key in keys])
+
+
+def test_a_test_split_without_labels_gets_a_submission_and_no_score(gpt1, base, data_dir, tmp_path):
+    gpt1("finetune", task="mnli", model=base, data_dir=data_dir, output_dir=tmp_path, max_steps=1, bf16=True)
+    assert read_json(tmp_path / "run.json")["settings"]["bf16"]
+    assert "test_accuracy" not in read_json(tmp_path / "all_results.json")
+    for name in ("MNLI-m.tsv", "MNLI-mm.tsv"):
+        header, *lines = (line.split("\t") for line in (tmp_path / name).read_text().splitlines())
+        assert header == ["index", "prediction"]
+        assert [int(index) for index, _ in lines] == list(range(ROWS))
+        assert {label for _, label in lines} <= set(TASKS["mnli"].labels)
+
+
+def test_predictions_keep_every_row_and_column_and_equal_the_pipelines(gpt1, classifier, tmp_path, monkeypatch):
+    monkeypatch.setattr(prediction, "_ROWS_PER_CHUNK", 7)
+    texts = [*sentences(20, 5), "007", "NA", 'a "line"\nbreak']
+    source = write_csv(tmp_path / "in.csv", [["id", "Remark"], *([f"{i:03}", text] for i, text in enumerate(texts))])
+    gpt1("predict", model=classifier, input_file=source, output_file=tmp_path / "out.csv", batch_size=3)
+    rows = read_csv(tmp_path / "out.csv")
+    assert [{"id": row["id"], "Remark": row["Remark"]} for row in rows] == read_csv(source)
+    for row, result in zip(rows, pipeline("text-classification", str(classifier))(texts), strict=True):
+        assert row["prediction"] == result["label"]
+        assert float(row[f"probability_{result['label']}"]) == pytest.approx(result["score"], abs=1e-4)
+
+
+def test_an_empty_text_keeps_its_row_and_a_long_one_is_counted(gpt1, classifier, tmp_path, caplog):
+    source = write_csv(tmp_path / "in.csv", [["id", "Remark"], [1, ""], [2, "cat " * 100]])
+    gpt1("predict", model=classifier, input_file=source)
+    assert [bool(row["prediction"]) for row in read_csv(tmp_path / "in_predictions.csv")] == [False, True]
+    assert "Cut 1 of 2 texts" in caplog.text
+    assert "exists" in gpt1("predict", model=classifier, input_file=source, fails=True)
+    assert "is the input file" in gpt1("predict", model=classifier, input_file=source, output_file=source, fails=True)
+
+
+FILES = {
+    "entailment": (["premise", "hypothesis", "label"], lambda i, a, b: [a, b, ["yes", "no"][i % 2]]),
+    "similarity": (["sentence1", "sentence2", "score"], lambda i, a, b: [a, b, i / 7]),
+    "multiple_choice": (
+        ["context", "choice1", "choice2", "choice3", "label"],
+        lambda i, a, b: [a, b, "rain", "sun" * (i % 2), "AB"[i % 2]],
+    ),
+}
+
+
+@pytest.mark.parametrize("transform", FILES)
+def test_each_transformation_goes_from_a_file_to_predictions(gpt1, transform, base, tmp_path):
+    header, make_row = FILES[transform]
+    rows = map(make_row, range(30), sentences(30), sentences(30, 1))
+    table, model = write_csv(tmp_path / "rows.csv", [header, *rows]), tmp_path / "model"
+    gpt1("finetune", transform=transform, train_file=table, test_file=table, model=base, output_dir=model)
+    gpt1("predict", model=model, input_file=table, output_file=tmp_path / "out.jsonl")
+    gpt1("evaluate", model=model, input_file=table, output_dir=tmp_path / "scores")
+    trained, scored = read_json(model / "all_results.json"), read_json(tmp_path / "scores" / "all_results.json")
+    predicted = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
+    assert scored["eval_loss"] == pytest.approx(trained["test_loss"])
+    if transform == "similarity":
+        errors = [(row["prediction"] - float(row["score"])) ** 2 for row in predicted]
+        assert sum(errors) / 30 == pytest.approx(scored["eval_loss"], rel=1e-4)
+    else:
+        assert sum(row["prediction"] == row["label"] for row in predicted) / 30 == scored["eval_accuracy"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"task": "colla"}, "no task 'colla'"),
+        ({"task": "cola", "data_dir": "/no/such/folder"}, "/no/such/folder"),
+        ({"task": "story_cloze"}, "--data_dir"),
+        ({"train_file": "absent.csv", "transform": "classification"}, "absent.csv"),
+        ({"train_file": "absent.csv"}, "needs --transform"),
+        ({"task": "cola", "model": "./absent"}, "no folder ./absent"),
+        ({"task": "cola", "learning_rat": 1}, "--learning_rat"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_leaves_nothing(gpt1, flags, message, base, tmp_path):
+    assert message in gpt1("finetune", **{"model": base, "output_dir": tmp_path / "out"} | flags, fails=True)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_model_that_does_not_suit_is_explained(gpt1, base, classifier, data_dir, tmp_path):
+    assert "no task head" in gpt1("evaluate", model=base, task="cola", data_dir=data_dir, fails=True)
+    assert "multiple_choice" in gpt1("evaluate", model=classifier, task="race", data_dir=data_dir, fails=True)
+    damaged = shutil.copytree(classifier, tmp_path / "damaged")
+    (damaged / "model.safetensors").write_bytes(b"cut short")
+    assert "header" in gpt1("evaluate", model=damaged, task="cola", data_dir=data_dir, fails=True)
+
+
+def test_the_demo_runs_from_any_folder_and_leaves_nothing(gpt1, base, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    printed = gpt1("demo", model=base)
+    assert "of 32, majority baseline 25.0%" in printed
+    assert printed.splitlines()[-1].endswith("Hail is likely this evening.")
+    assert not list(tmp_path.iterdir())
