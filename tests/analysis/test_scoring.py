@@ -31,7 +31,9 @@ def test_scores_equal_those_of_one_row_at_a_time(tokenizer, settings, batch_size
 def test_sums_means_and_the_empty_text(language_model, tokenizer):
     (values,) = score(language_model, tokenizer, ["the door"], reduction="none")
     assert score(language_model, tokenizer, ["the door", ""]) == pytest.approx([sum(values), 0])
-    assert score(language_model, tokenizer, ["the door"], reduction="mean") == pytest.approx([sum(values) / len(values)])
+    assert score(language_model, tokenizer, ["the door"], reduction="mean") == pytest.approx(
+        [sum(values) / len(values)]
+    )
     with pytest.raises(ValueError, match="Text 1 is empty"):
         score(language_model, tokenizer, ["door", ""], reduction="mean")
     with pytest.raises(ValueError, match="context of 64"):

@@ -43,7 +43,9 @@ def test_colas_threshold_comes_from_the_training_split(language_model, tokenizer
 def test_one_task_leaves_its_score_under_trainers_name(gpt1, base, data_dir, tmp_path):
     gpt1("zero-shot", task="race", model=base, data_dir=data_dir, output_dir=tmp_path)
     results = read_json(tmp_path / "all_results.json")
-    assert results["test_accuracy"] == pytest.approx((results["test_middle_accuracy"] + results["test_high_accuracy"]) / 2)
+    assert results["test_accuracy"] == pytest.approx(
+        (results["test_middle_accuracy"] + results["test_high_accuracy"]) / 2
+    )
 
 
 def test_runs_are_scored_at_each_checkpoint(gpt1, base, book, configs, data_dir, tmp_path):

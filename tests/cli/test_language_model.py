@@ -22,7 +22,9 @@ def test_the_whole_path(gpt1, config, configs, book, data_dir, tmp_path):
     gpt1("pretrain", tokenizer=vocabulary, config=configs[config], output_dir=model, **settings)
     perplexity = read_json(model / "all_results.json")["eval_perplexity"]
     assert perplexity < GPT1Config.from_pretrained(model).vocab_size / 2
-    assert {"loss", "tokens_per_second", "minutes_left"} <= set(read_json(model / "trainer_state.json")["log_history"][0])
+    assert {"loss", "tokens_per_second", "minutes_left"} <= set(
+        read_json(model / "trainer_state.json")["log_history"][0]
+    )
     assert (model / "learning_curve.png").exists()
 
     gpt1("pretrain", model=model, output_dir=tmp_path / "longer", **settings)
@@ -30,7 +32,9 @@ def test_the_whole_path(gpt1, config, configs, book, data_dir, tmp_path):
     first, second = (gpt1("generate", "The cat", model=model, max_new_tokens=20, seed=1) for _ in range(2))
     assert first == second
     assert first.startswith("The cat ")
-    assert "test_accuracy" in gpt1("finetune", task="race", model=model, data_dir=data_dir, output_dir=tmp_path / "race")
+    assert "test_accuracy" in gpt1(
+        "finetune", task="race", model=model, data_dir=data_dir, output_dir=tmp_path / "race"
+    )
 
 
 def test_tensorboard_gets_the_loss_and_the_perplexity(gpt1, base, book, tmp_path):

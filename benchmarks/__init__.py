@@ -1,0 +1,1 @@
+"""Times this package beside transformers' own models. `make bench` runs it."""

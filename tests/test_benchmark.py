@@ -1,0 +1,49 @@
+"""The benchmark compares like with like. No test looks at a speed."""
+
+import pytest
+import torch
+from transformers import OpenAIGPTConfig, OpenAIGPTLMHeadModel
+
+from benchmarks import speed
+from benchmarks.contenders import CONTENDERS, collate, load
+from benchmarks.workloads import WORKLOADS, generated_examples, real_examples
+from modeling_gpt1 import GPT1Config
+
+from .tiny import read_json
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stock")
+    torch.manual_seed(0)
+    no_dropout = dict.fromkeys(("embd_pdrop", "attn_pdrop", "resid_pdrop", "summary_first_dropout"), 0.0)
+    config = OpenAIGPTConfig(vocab_size=500, n_embd=16, n_layer=2, n_head=2, n_positions=64, **no_dropout)
+    OpenAIGPTLMHeadModel(config).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.mark.parametrize("name", ["story_cloze", "race", "cola", "rte", "stsb"])
+def test_the_peer_computes_our_loss(source, name):
+    workload, config = WORKLOADS[name], GPT1Config.from_pretrained(source)
+    ours, stock = (load(contender, source, workload).train() for contender in ("ours", "stock"))
+    stock.language_model.get_input_embeddings().load_state_dict(ours.get_input_embeddings().state_dict())
+    stock.classifier = ours.choice_classifier if workload.choices > 1 else ours.classifier
+    batch = generated_examples(name, 5, config)
+    expected = stock(**collate("stock", workload, config, batch))["loss"]
+    torch.testing.assert_close(ours(**collate("ours", workload, config, batch)).loss, expected)
+
+
+@pytest.mark.parametrize("name", ["story_cloze", "stsb", "pretraining"])
+def test_real_examples_fit_the_model(base, tokenizer, data_dir, name):
+    examples = real_examples(name, 3, GPT1Config.from_pretrained(base), tokenizer, data_dir)
+    assert [len(rows) for rows in examples] == [WORKLOADS[name].choices] * 3
+    assert max(len(row) for rows in examples for row in rows) <= tokenizer.model_max_length
+
+
+def test_a_run_prints_and_writes_its_figures(source, tmp_path, capsys):
+    speed.main(["--model", source, "--workloads", "stsb", "generation", "--output_dir", str(tmp_path)])
+    report = read_json(tmp_path / "speed.json")
+    assert "Batches: generated" in capsys.readouterr().out
+    assert report["workloads"]["generation"]["same_tokens_as_stock"]
+    assert [len(report["workloads"]["stsb"][contender]["seconds"]) for contender in CONTENDERS] == [3, 3, 3]
+    assert (tmp_path / "speed.png").exists()
