@@ -67,18 +67,19 @@ def load(contender: str, source: str, workload: Workload) -> Any:
 
 def collate(contender: str, workload: Workload, config: GPT1Config, batch: list[Example]) -> dict[str, Tensor]:
     """Padded to the batch's longest row. The peers get a similarity pair's second order made for them."""
+    _, delimiter, _, pad = range(config.vocab_size - 4, config.vocab_size)
     if workload.kind == "similarity" and contender != "ours":
-        places = [row.index(config.sep_token_id) for (row,) in batch]
+        places = [row.index(delimiter) for (row,) in batch]
         batch = [[r, [r[0], *r[i + 1 : -1], r[i], *r[1:i], r[-1]]] for (r,), i in zip(batch, places, strict=True)]
     width = max(len(row) for rows in batch for row in rows)
-    ids = torch.tensor([[row + [config.pad_token_id] * (width - len(row)) for row in rows] for rows in batch])
+    ids = torch.tensor([[row + [pad] * (width - len(row)) for row in rows] for rows in batch])
     if workload.first is None:
         return {"input_ids": ids[:, 0]} | ({"labels": ids[:, 0]} if workload.kind == "pretraining" else {})
     ids = ids[:, 0] if contender == "ours" and workload.choices == 1 else ids
     labels = torch.arange(len(batch)) % 2
     return {
         "input_ids": ids,
-        "attention_mask": (ids != config.pad_token_id).long(),
+        "attention_mask": (ids != pad).long(),
         "labels": labels.float() if workload.kind == "similarity" else labels,
     }
 

@@ -56,9 +56,10 @@ def real_examples(name: str, count: int, config: GPT1Config, tokenizer: GPT1Toke
 
 def generated_examples(name: str, count: int, config: GPT1Config) -> list[Example]:
     workload, rng, context = WORKLOADS[name], random.Random(0), config.max_position_embeddings
+    start, delimiter, extract, _ = range(config.vocab_size - 4, config.vocab_size)
 
     def words(length: int) -> list[int]:
-        return rng.choices(range(config.vocab_size - 4), k=length)
+        return rng.choices(range(start), k=length)
 
     def text(lengths: Lengths, most: int) -> list[int]:
         return words(min(most, max(1, round(lengths[0] * rng.lognormvariate(0, lengths[1])))))
@@ -67,11 +68,11 @@ def generated_examples(name: str, count: int, config: GPT1Config) -> list[Exampl
         if workload.first is None:
             return [words(row_length(workload, config))]
         endings = [
-            [config.sep_token_id, *text(workload.second, context // 4)] if workload.second else []
+            [delimiter, *text(workload.second, context // 4)] if workload.second else []
             for _ in range(workload.choices)
         ]
         first = text(workload.first, context - 2 - max(map(len, endings)))
-        return [[config.bos_token_id, *first, *ending, config.eos_token_id] for ending in endings]
+        return [[start, *first, *ending, extract] for ending in endings]
 
     return [example() for _ in range(count)]
 

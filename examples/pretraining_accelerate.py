@@ -35,7 +35,7 @@ def main() -> None:
     )
     optimizer, schedule = make_optimizer(model, args, args.max_steps)
     batches = DataLoader(blocks, args.per_device_train_batch_size, collate_fn=collate_blocks)
-    held_out = DataLoader(corpus.held_out_blocks(), 1, collate_fn=collate_blocks)
+    held_out: DataLoader = DataLoader(corpus.held_out_blocks(), 1, collate_fn=collate_blocks)  # type: ignore[arg-type]
     model, optimizer, batches, held_out = accelerator.prepare(model, optimizer, batches, held_out)
     accelerator.print(f"{accelerator.num_processes} process(es), {type(model).__name__}")
 

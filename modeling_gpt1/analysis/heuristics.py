@@ -99,7 +99,7 @@ class Heuristic:
         members = defaultdict(list, {self.prefix: list(range(len(rows)))})
         for index, group in enumerate(rows["group"] if "group" in rows.column_names else []):
             members[f"{self.prefix}_{group}"].append(index)
-        results = {}
+        results: dict[str, float] = {}
         for prefix, chosen in members.items():
             metrics = load_metric(self.metric)(EvalPrediction(scores[chosen], labels[chosen]))
             results |= {f"{prefix}_{name}": value for name, value in metrics.items()}

@@ -32,7 +32,8 @@ def zero_shot(
     data = {task: load_splits(task, data_dir, max_samples) for task in tasks}
     names = [Path(model).name for model in models]
     names = names if len(set(names)) == len(names) else list(models)
-    results, table = {}, []
+    results: dict[str, float] = {}
+    table = []
     for name, model in zip(names, models, strict=True):
         for updates, checkpoint in _stages(model):
             language_model = load_language_model(checkpoint)
@@ -42,8 +43,9 @@ def zero_shot(
                 scores = heuristic.run(language_model, tokenizer, splits)
                 results |= {f"{task}_{key}" if len(data) > 1 else key: value for key, value in scores.items()}
                 samples = len(splits[heuristic.split])
-                row = {"model": name, "updates": updates, "task": task, "split": heuristic.split, "samples": samples}
-                row |= {"metric": heuristic.metric, "score": 100 * scores[f"{heuristic.prefix}_{heuristic.metric}"]}
+                row: dict[str, Any] = {"model": name, "updates": updates, "task": task, "split": heuristic.split}
+                row |= {"samples": samples, "metric": heuristic.metric}
+                row |= {"score": 100 * scores[f"{heuristic.prefix}_{heuristic.metric}"]}
                 row |= {"chance": 100 * heuristic.chance, "standard error": 100 * heuristic.standard_error(samples)}
                 table.append(row)
     if folder:

@@ -19,8 +19,8 @@ class _Terse(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
 
 
-class _TerseWithDataclasses(_Terse, HfArgumentParser):
-    pass
+class _TerseWithDataclasses(HfArgumentParser):
+    error = _Terse.error
 
 
 class Parser(_Terse):

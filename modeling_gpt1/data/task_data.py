@@ -35,7 +35,7 @@ class TaskData:
         cls, name: str, data_dir: str | os.PathLike[str] | None, splits: Collection[str] | None = None
     ) -> "TaskData":
         task = get_task(name)
-        dataset = task.hub and task.hub.path
+        dataset = task.hub.path if task.hub else None
         data = load_task(name, data_dir, splits)
         roles = ("text", "text_pair", "question", "choices")
         columns = {role: [role] for rows in data.values() for role in roles if role in rows.column_names}

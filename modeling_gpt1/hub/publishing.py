@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 import transformers
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile, get_token
+from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile, get_token
 from huggingface_hub.errors import HfHubHTTPError, RevisionNotFoundError
 from huggingface_hub.utils import validate_repo_id
 from transformers.dynamic_module_utils import get_relative_import_files
@@ -52,7 +52,7 @@ class Upload:
             raise ValueError(f"--repo_id takes USER/NAME, not {repo_id!r}.")
         files = _own_files(folder)
         _run_once(folder)
-        written = (folder / _CARD).read_text(encoding="utf-8") if (folder / _CARD).exists() else None
+        written = (folder / _CARD).read_bytes().decode() if (folder / _CARD).exists() else None
         if written is not None and not is_untouched(written):
             return cls(repo_id, revision, files, written, is_users_card=True)
         return cls(repo_id, revision, files, write_card(folder, repo_id, license, revision), is_users_card=False)
@@ -78,7 +78,8 @@ class Upload:
                 del contents[_CARD]
             # Weights that were sharded in another way would be loaded in place of the new ones.
             stale = [name for name in before if _ANY_WEIGHTS.fullmatch(name) and name not in contents]
-            operations = [*(CommitOperationAdd(*item) for item in contents.items()), *map(CommitOperationDelete, stale)]
+            operations: list[CommitOperation] = [CommitOperationAdd(*item) for item in contents.items()]
+            operations += map(CommitOperationDelete, stale)
             commit = api.create_commit(
                 self.repo_id, operations, commit_message="Upload model", revision=self.revision, create_pr=create_pr
             )

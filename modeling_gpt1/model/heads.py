@@ -35,13 +35,11 @@ class _TaskModel(GPT1PreTrainedModel):
         self.lm_head = LMHead(config.hidden_size, config.vocab_size, bias=False)
 
     def _real_tokens(self, ids: Tensor | None, mask: Tensor | None, embeds: Tensor | None) -> Tensor:
-        if (ids is None) == (embeds is None):
-            raise ValueError("Pass exactly one of input_ids and inputs_embeds.")
-        if mask is not None:
-            return mask.bool()
-        return (
-            torch.ones_like(embeds[..., 0], dtype=torch.bool) if embeds is not None else ids != self.config.pad_token_id
-        )
+        if ids is not None and embeds is None:
+            return (torch.as_tensor(ids != self.config.pad_token_id) if mask is None else mask).bool()
+        if embeds is not None and ids is None:
+            return (torch.ones_like(embeds[..., 0]) if mask is None else mask).bool()
+        raise ValueError("Pass exactly one of input_ids and inputs_embeds.")
 
     def _read(self, ids: Tensor | None, real: Tensor, embeds: Tensor | None, labels: Any, **kwargs: Any) -> _Reading:
         """Run the backbone on (examples, choices, length)."""

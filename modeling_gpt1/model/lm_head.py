@@ -68,6 +68,6 @@ class _ChunkedLoss(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         *grads, scale = ctx.saved_tensors
         return (*(None if x is None else x * (grad * scale) for x in grads), None, None, None)

@@ -25,7 +25,8 @@ class _Group(NamedTuple):
 
 def left_align(real: Tensor) -> Tensor:
     """The order that moves each row's real tokens to its front."""
-    return (~real).to(torch.uint8).argsort(dim=-1, stable=True)
+    places = torch.arange(real.shape[-1], device=real.device)
+    return torch.where(real, places, places + real.shape[-1]).argsort(dim=-1)  # ONNX has no stable sort
 
 
 class Packing:

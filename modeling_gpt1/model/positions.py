@@ -40,4 +40,4 @@ def causal_mask(
         may_drop = cache is None and attention_mask.ndim == 2 and not is_tracing(attention_mask)
         if may_drop and (attention_mask[:, 1:] <= attention_mask[:, :-1]).all():
             attention_mask = None
-    return create_causal_mask(config, tokens, attention_mask, cache, position_ids)  # type: ignore[return-value]
+    return create_causal_mask(config, tokens, attention_mask, cache, position_ids)

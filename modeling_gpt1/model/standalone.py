@@ -31,8 +31,9 @@ def save_code(save_directory: str | os.PathLike[str]) -> None:
     folder = Path(save_directory)
     if not (folder / f"{ENTRY}.py").exists():
         for source in code_files():
-            if (folder / source.name).exists():
-                raise FileExistsError(f"Saving would overwrite {folder / source.name}. Save to another folder.")
+            there = folder / source.name  # transformers has just copied some, if the model is remote code
+            if there.exists() and there.read_bytes() != source.read_bytes():
+                raise FileExistsError(f"Saving would overwrite {there}. Save to another folder.")
     folder.mkdir(parents=True, exist_ok=True)
     for source in code_files():
         shutil.copyfile(source, folder / source.name)

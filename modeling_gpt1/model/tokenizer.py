@@ -80,7 +80,7 @@ class GPT1Tokenizer(SavesOwnCode, TokenizersBackend):
             special_tokens=[(token, self.convert_tokens_to_ids(token)) for token in (start, delimiter, extract)],
         )
 
-    def _encode_plus(self, text: Any, text_pair: Any = None, **kwargs: Any) -> Any:  # type: ignore[override]
+    def _encode_plus(self, text: Any, text_pair: Any = None, **kwargs: Any) -> Any:
         # Outside a batch the library takes an empty second text for none. A space has no tokens either.
         return super()._encode_plus(text, " " if text_pair == "" else text_pair, **kwargs)
 

@@ -34,17 +34,17 @@ class _PaperArguments(TrainingArguments):
 
     paper_batch_size: ClassVar[int]
 
+    use_cpu: bool = _default(False, "Default: where there is no accelerator.")
+    tf32: bool | None = _switch("Default: on a GPU that has it.")
     weight_decay: float = _default(0.01, name="weight_decay")  # Trainer spares biases and norm gains
     total_batch_size: int | None = _default(
         None, "Examples in one update, over all processes and accumulation steps. Default: the paper's."
     )
-    per_device_train_batch_size: int | None = _default(  # type: ignore[assignment]
+    per_device_train_batch_size: int | None = _default(
         None, "Default: what fits in memory. Given without total_batch_size, it sets the batch as in transformers."
     )
-    gradient_accumulation_steps: int | None = _default(  # type: ignore[assignment]
-        None, "Default: as many as make up total_batch_size."
-    )
-    bf16: bool | None = _switch("Default: on a GPU that has it.")  # type: ignore[assignment]
+    gradient_accumulation_steps: int | None = _default(None, "Default: as many as make up total_batch_size.")
+    bf16: bool | None = _switch("Default: on a GPU that has it.")
     save_total_limit: int | None = _default(2, name="save_total_limit")
     logging_steps: float = _default(10, name="logging_steps")
     logging_nan_inf_filter: bool = _default(False, name="logging_nan_inf_filter")
@@ -114,9 +114,12 @@ class FinetuningArguments(_PaperArguments):
     num_train_epochs: float = _default(3.0, name="num_train_epochs")
     warmup_steps: float = _default(0.002, name="warmup_steps")
     per_device_eval_batch_size: int = _default(32, name="per_device_eval_batch_size")
-    eval_strategy: str | None = _default(None, "no, steps or epoch. Default: as save_strategy.")  # type: ignore[assignment]
-    save_strategy: str | None = _default(None, "no, steps, epoch or best. Default: as eval_strategy, or epoch.")  # type: ignore[assignment]
-    load_best_model_at_end: bool | None = _switch("Default: whenever validated checkpoints are saved.")  # type: ignore[assignment]
+    eval_strategy: str | None = _default(None, "no, steps or epoch. Default: as save_strategy.")
+    save_strategy: str | None = _default(None, "no, steps, epoch or best. Default: as eval_strategy, or epoch.")
+    eval_steps: float | None = _default(None, name="eval_steps")
+    save_steps: float = _default(500, name="save_steps")
+    load_best_model_at_end: bool | None = _switch("Default: whenever validated checkpoints are saved.")
+    metric_for_best_model: str | None = _default(None, "Default: the task's metric.")
 
     def __post_init__(self) -> None:
         by_steps = "steps" in (self.eval_strategy, self.save_strategy)

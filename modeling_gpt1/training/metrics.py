@@ -25,7 +25,7 @@ _SCORERS: dict[str, dict[str, Callable[[Any, Any], float]]] = {
 }
 
 
-class _PaperMetric(evaluate.Metric):  # type: ignore[misc]
+class _PaperMetric(evaluate.Metric):
     """Defined here because `evaluate.load` needs the Hub."""
 
     def _info(self) -> evaluate.MetricInfo:

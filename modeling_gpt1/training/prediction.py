@@ -73,7 +73,8 @@ class _Predictor:
             options["num_choices"] = len(self.names or ())
         encoded = encode(self.transform, tokenizer, {name: [x[name] for x in texts] for name in texts[0]}, **options)
         self.cut += sum(encoded.truncated)
-        examples, logits = encoded["input_ids"], {}
+        examples = encoded["input_ids"]
+        logits: dict[int, Any] = {}
         order = iter(sorted(range(len(examples)), key=lambda index: -count_tokens(examples[index])))
         while batch := list(itertools.islice(order, self.batch_size)):
             rows = [row for i in batch for row in (examples[i] if self.head.is_multiple_choice else [examples[i]])]

@@ -77,7 +77,7 @@ class Run:
     def __init__(self, trainer: Trainer, about: dict[str, Any], inputs: dict[str, Any]) -> None:
         self.trainer, self.args = trainer, trainer.args
         self.folder = Path(str(self.args.output_dir))
-        config = {k: v for k, v in trainer.model.config.to_diff_dict().items() if k not in _INCIDENTAL_CONFIG}  # type: ignore[union-attr,operator]
+        config = {k: v for k, v in trainer.model.config.to_diff_dict().items() if k not in _INCIDENTAL_CONFIG}
         settings = {name: getattr(self.args, name) for name in _DECISIVE} | config | inputs
         record = json.loads(json.dumps({"format": FORMAT, **about, "settings": settings}))
 

@@ -82,7 +82,8 @@ class TrainedHead:
             )
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
-        trainer, results = task_trainer(self.model, self.tokenizer, args, data.metric), {}
+        trainer = task_trainer(self.model, self.tokenizer, args, data.metric)
+        results: dict[str, Any] = {}
         for split, rows in data.encode(self.tokenizer, self.model.config.max_position_embeddings).items():
             results |= score_split(trainer, data, split, rows, folder)
         if folder and args.should_save:

@@ -1,0 +1,33 @@
+"""A user who lacks the package: python stranger.py OUT SOURCE... Each source goes through every Auto class."""
+
+import sys
+from pathlib import Path
+
+import torch
+import transformers
+
+AUTO_CLASSES = ("AutoModel", "AutoModelForCausalLM", "AutoModelForSequenceClassification", "AutoModelForMultipleChoice")
+
+
+def outputs(source, **trust):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source, **trust)
+    batch = tokenizer(["It didn't\nrain.", "A <pad> cat"], ["The sun.", ""], padding=True, return_tensors="pt")
+    results = {"ids": batch["input_ids"], "single": tokenizer("a cat", return_tensors="pt")["input_ids"]}
+    for name in AUTO_CLASSES:
+        torch.manual_seed(0)  # for a head that the checkpoint lacks
+        model = getattr(transformers, name).from_pretrained(source, **trust)
+        assert model.get_output_embeddings() is None or model.lm_head.weight is model.get_input_embeddings().weight
+        results[name] = model(**{key: x[None] if "Choice" in name else x for key, x in batch.items()})[0].detach()
+    (result,) = transformers.pipeline("text-classification", source, **trust)("The cat sat.")
+    return results | {"pipeline": torch.tensor(result["score"])}
+
+
+if __name__ == "__main__":
+    sys.modules["modeling_gpt1"] = None  # an import of it now fails
+    out, results = Path(sys.argv[1]), {}
+    for source in sys.argv[2:]:
+        results[source] = outputs(source, trust_remote_code=True)
+    for auto in (transformers.AutoModelForSequenceClassification, transformers.AutoTokenizer):
+        auto.from_pretrained(source, trust_remote_code=True).save_pretrained(out / "again")
+    results["again"] = outputs(str(out / "again"), trust_remote_code=True)
+    torch.save(results, out / "results.pt")

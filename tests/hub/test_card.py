@@ -1,0 +1,60 @@
+import re
+
+import pytest
+from huggingface_hub import ModelCard
+
+from modeling_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1ForSequenceClassification, GPT1Model
+from modeling_gpt1.files import write_json
+from modeling_gpt1.hub.card import is_untouched, write_card
+
+from ..tiny import read_json
+
+
+def test_the_card_has_the_runs_own_settings_and_scores(run_folder):
+    record = read_json(run_folder / "run.json")
+    write_json(run_folder / "run.json", record | {"base_model": "user/base", "dataset": "user/remarks"})
+    card = ModelCard(write_card(run_folder, "user/tiny"))
+    expected = {"library_name": "transformers", "pipeline_tag": "text-classification", "license": "mit"}
+    assert card.data.to_dict().items() >= (expected | {"base_model": "user/base", "datasets": ["user/remarks"]}).items()
+    (accuracy,) = (result for result in card.data.eval_results if result.metric_type == "accuracy")
+    assert accuracy.metric_value == round(read_json(run_folder / "all_results.json")["eval_accuracy"], 4)
+    assert all(part in card.text for part in ("| `learning_rate` | 6.25e-05 |", "64 tokens at most"))
+
+
+def test_a_card_holds_no_local_path(classifier):
+    assert "pytest-" not in write_card(classifier, "user/tiny")
+
+
+def test_label_names_stay_text(run_folder):
+    names = ["a\n---\nlicense: other\n# b", "<script>|`[c](d)`*"]
+    write_json(run_folder / "config.json", read_json(run_folder / "config.json") | {"id2label": dict(enumerate(names))})
+    card = ModelCard(write_card(run_folder, "user/tiny"))
+    listed = re.findall(r"^- \d: (.*)$", card.text, re.MULTILINE)
+    assert card.data.license == "mit"
+    assert not set("".join(listed)) & set("<|`[*")
+    assert [re.sub(r"&#(\d+);", lambda match: chr(int(match[1])), name) for name in listed] == names
+
+
+def test_any_edit_makes_a_card_the_users(base):
+    card = write_card(base, "user/tiny")
+    assert is_untouched(card)
+    assert not any(map(is_untouched, (card.replace("mit", "other"), card + "Thanks.")))
+
+
+@pytest.mark.parametrize(
+    ("model_class", "settings", "printed"),
+    [
+        (GPT1Model, {}, "[[["),
+        (GPT1ForCausalLM, {}, "generated_text"),
+        (GPT1ForSequenceClassification, {}, "LABEL_"),
+        (GPT1ForSequenceClassification, {"symmetric": True, "num_labels": 1}, "score"),
+        (GPT1ForMultipleChoice, {}, "tensor"),
+    ],
+)
+def test_the_snippet_runs(gpt1, hub, base, framing, tmp_path, capsys, model_class, settings, printed):
+    for part in (model_class.from_pretrained(base, **settings), framing):
+        part.save_pretrained(tmp_path / "model")
+    gpt1("upload", tmp_path / "model", repo_id="user/tiny", revision="draft")
+    card = hub.repos["user/tiny"].files("draft")["README.md"].decode()
+    exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1], {})
+    assert printed in capsys.readouterr().out

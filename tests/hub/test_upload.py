@@ -1,0 +1,136 @@
+import pytest
+import torch
+from huggingface_hub import upload_file
+from safetensors.torch import save_file
+from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments, pipeline
+
+from modeling_gpt1.model.standalone import code_files
+
+from ..tiny import weights
+from .server import TOKEN
+
+REPO = "user/tiny"
+CODE = {path.name for path in code_files()}
+OWN_FILES = CODE | {"README.md", "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"}
+
+
+def test_only_the_models_files_go_up_in_one_commit_and_come_back_whole(gpt1, hub, run_folder):
+    for name in (".env", "optimizer.pt", "train.log", "data.csv", "notes.py", "other.safetensors"):
+        (run_folder / name).write_text("private")
+    assert hub.url in gpt1("upload", run_folder, repo_id=REPO)
+    assert set(hub.repos[REPO].files()) == OWN_FILES
+    assert (hub.requests.count("commit"), hub.requests.count("store")) == (1, 1)
+    assert not any(
+        secret.encode() in content for content in hub.repos[REPO].files().values() for secret in (TOKEN, "/pytest-")
+    )
+    local, remote = (pipeline("text-classification", str(source))("the cat sat") for source in (run_folder, REPO))
+    assert remote == local
+
+
+def test_a_dry_run_shows_the_files_and_the_card_with_no_request(gpt1, hub, run_folder):
+    printed = gpt1("upload", run_folder, repo_id=REPO, dry_run=True)
+    assert all(name in printed for name in (*OWN_FILES, "pipeline_tag: text-classification"))
+    assert hub.requests == []
+
+
+def test_private_revision_and_create_pr(gpt1, hub, base, run_folder):
+    gpt1("upload", base, repo_id=REPO, private=True, revision="draft")
+    assert "discussions/1" in gpt1("upload", run_folder, repo_id=REPO, create_pr=True)
+    repo = hub.repos[REPO]
+    assert repo.private
+    assert repo.files("main") == {}
+    for revision, folder in {"draft": base, "refs/pr/1": run_folder}.items():
+        assert repo.files(revision)["model.safetensors"] == (folder / "model.safetensors").read_bytes()
+
+
+def test_private_sends_nothing_to_a_public_repository(gpt1, hub, base, run_folder):
+    gpt1("upload", base, repo_id=REPO)
+    assert "is public" in gpt1("upload", run_folder, repo_id=REPO, private=True, fails=True)
+    assert hub.requests.count("commit") == 1
+
+
+def test_shards_replace_the_weights_that_were_there(gpt1, hub, base, language_model, tokenizer, tmp_path):
+    gpt1("upload", base, repo_id=REPO)
+    language_model.model.embed_positions.weight.data += 1
+    language_model.save_pretrained(tmp_path / "shards", max_shard_size="20KB")
+    tokenizer.save_pretrained(tmp_path / "shards")
+    gpt1("upload", tmp_path / "shards", repo_id=REPO)
+    assert "model.safetensors" not in hub.repos[REPO].files()
+    torch.testing.assert_close(AutoModelForCausalLM.from_pretrained(REPO).state_dict(), language_model.state_dict())
+
+
+def test_a_users_card_is_kept_in_the_folder_and_on_the_hub(gpt1, hub, base, run_folder):
+    gpt1("upload", base, repo_id=REPO)
+    gpt1("upload", run_folder, repo_id=REPO)
+    assert b"text-classification" in hub.repos[REPO].files()["README.md"]
+    upload_file(path_or_fileobj=b"# Edited on the website", path_in_repo="README.md", repo_id=REPO)
+    gpt1("upload", base, repo_id=REPO)
+    assert hub.repos[REPO].files()["README.md"] == b"# Edited on the website"
+    (run_folder / "README.md").write_bytes("# Mon modèle\r\n".encode())
+    gpt1("upload", run_folder, repo_id=REPO)
+    assert hub.repos[REPO].files()["README.md"] == (run_folder / "README.md").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("route", "fault", "cause"),
+    [
+        ("create", 401, "hf auth login"),
+        ("commit", 403, "no permission"),
+        ("preupload", 429, "rate limit"),
+        ("store", 500, "answered 500"),
+        ("store", "drop", "connection"),
+        ("commit", "drop", "connection"),
+    ],
+)
+def test_a_failure_names_its_cause_and_a_second_try_succeeds(gpt1, hub, run_folder, route, fault, cause):
+    hub.faults[route] = fault
+    message = gpt1("upload", run_folder, repo_id=REPO, fails=True)
+    assert cause in message
+    assert TOKEN not in message
+    assert not any(repo.files() for repo in hub.repos.values())
+    hub.faults.clear()
+    for _ in range(2):
+        gpt1("upload", run_folder, repo_id=REPO)
+    assert set(hub.repos[REPO].files()) == OWN_FILES
+    assert len(hub.repos[REPO].commits) == 2  # the empty first one, and ours
+
+
+def test_no_login_is_reported_before_any_request(gpt1, hub, base, monkeypatch):
+    monkeypatch.delenv("HF_TOKEN")
+    assert "not logged in" in gpt1("upload", base, repo_id=REPO, fails=True)
+    assert hub.requests == []
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
+def test_a_file_that_arrives_changed_is_reported(gpt1, hub, base, name):
+    hub.damages = name
+    assert f"{name} did not arrive whole" in gpt1("upload", base, repo_id=REPO, fails=True)
+
+
+@pytest.mark.parametrize("cause", ["does not load", "lacks the weights", "NaN", "no tokenizer.json"])
+def test_a_broken_checkpoint_is_not_sent(gpt1, hub, run_folder, cause):
+    path, tensors = run_folder / "model.safetensors", {name: x.clone() for name, x in weights(run_folder).items()}
+    if cause == "does not load":
+        path.write_bytes(path.read_bytes()[:999])
+    elif cause == "no tokenizer.json":
+        (run_folder / "tokenizer.json").unlink()
+    else:
+        bias = tensors.pop("classifier.bias")
+        save_file(tensors | ({"classifier.bias": bias * torch.nan} if cause == "NaN" else {}), path)
+    assert cause in gpt1("upload", run_folder, repo_id=REPO, fails=True)
+    assert hub.requests == []
+
+
+@pytest.mark.parametrize("pusher", ["push_to_hub", "save_pretrained", "Trainer"])
+def test_the_librarys_own_pushes_give_a_whole_repository(hub, language_model, tokenizer, tmp_path, pusher):
+    if pusher == "Trainer":
+        args = TrainingArguments(tmp_path / "run", hub_model_id=REPO, use_cpu=True)
+        Trainer(language_model, args, processing_class=tokenizer).push_to_hub()
+    for part in (language_model, tokenizer):
+        if pusher == "push_to_hub":
+            part.push_to_hub(REPO)
+        elif pusher == "save_pretrained":
+            part.save_pretrained(tmp_path / "saved", push_to_hub=True, repo_id=REPO)
+    assert set(hub.repos[REPO].files()) >= OWN_FILES - {"README.md"}
+    torch.testing.assert_close(AutoModelForCausalLM.from_pretrained(REPO).state_dict(), language_model.state_dict())
+    assert AutoTokenizer.from_pretrained(REPO)("it didn't", "rain") == tokenizer("it didn't", "rain")
