@@ -24,6 +24,7 @@ _PAIRS = (
 )
 _LABELS = ("label", "labels", "gold_label", "class", "category", "target", "answer", "sentiment", "score")
 _MORE_LABELS = ("similarity", "rating", "is_duplicate", "intent", "topic")
+_ROW_NUMBERS = ("id", "idx", "index", "row", "#", "unnamed:0")
 _CHOICE = re.compile(r"(choice|option|ending|answer|)(\d+|[a-z])")
 
 
@@ -80,7 +81,7 @@ def find_texts(table: Table, transform: str, options: ColumnOptions, known: Role
     text, pair = known.get("text", []), known.get("text_pair", [])
     if transform == "multiple_choice":
         return _find_question(table, options, known)
-    others = [column for column in table.columns if column != label]
+    others = [column for column in table.columns if column != label and _key(column) not in _ROW_NUMBERS]
     if transform == "classification":
         only = others if label and len(others) == 1 else []
         return {"text": [_require(table, "--text_column", options.text_column, [*text, *_TEXTS, *only])]}

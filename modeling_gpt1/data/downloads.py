@@ -1,11 +1,12 @@
 """Reads the tasks' official downloads. Each reader yields a row's place, for error messages, and its values."""
 
-import csv
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from .tables import Table, TableOptions
 
 Rows = Iterator[tuple[str, dict[str, Any]]]
 
@@ -40,9 +41,12 @@ class Tsv:
 
 
 def _position(path: Path, header: list[str], column: str | int) -> int:
-    if isinstance(column, str) and column not in header:
-        raise ValueError(f"{path} has no column {column!r}. Is it the task's official file, with its header and tabs?")
-    return header.index(column) if isinstance(column, str) else column
+    if isinstance(column, int):
+        return column
+    names = [name.strip().casefold() for name in header]
+    if column.casefold() not in names:
+        raise ValueError(f"{path} has no column {column!r}. Is it the task's official file, with its header?")
+    return names.index(column.casefold())
 
 
 def _unquote(field: str) -> str:
@@ -52,18 +56,20 @@ def _unquote(field: str) -> str:
 
 
 def read_story_cloze(path: Path) -> Rows:
-    story = [f"InputSentence{n}" for n in (1, 2, 3, 4)]
-    endings = [f"RandomFifthSentenceQuiz{n}" for n in (1, 2)]
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.reader(file)
-        header = next(reader, [])
-        places = [_position(path, header, column) for column in (*story, *endings, "AnswerRightEnding")]
-        for fields in filter(any, reader):
-            place = f"{path}, line {reader.line_num}"
-            if len(fields) != len(header):
-                raise ValueError(f"{place}: expected {len(header)} comma-separated fields, found {len(fields)}.")
-            *sentences, first, second, answer = (fields[position] for position in places)
-            yield place, {"text": " ".join(sentences), "choices": [first, second], "label": answer}
+    """Its authors hand it out as a spreadsheet, so it comes in any of the ways in which people save one."""
+    table = Table(path, TableOptions())
+    names = [
+        *(f"InputSentence{n}" for n in "1234"),
+        *(f"RandomFifthSentenceQuiz{n}" for n in "12"),
+        "AnswerRightEnding",
+    ]
+    places = [_position(path, table.columns, name) for name in names]
+    for place, row in table:
+        fields = [row[table.columns[position]] for position in places]
+        if not all(fields):
+            raise ValueError(f"{place}: {names[list(map(bool, fields)).index(False)]} is empty.")
+        *sentences, first, second, answer = fields
+        yield place, {"text": " ".join(sentences), "choices": [first, second], "label": answer}
 
 
 def read_race(folder: Path) -> Rows:

@@ -3,6 +3,7 @@
 import math
 import re
 import string
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ class Label(NamedTuple):
 
 
 def _class_name(label: Label) -> str:
-    return match[1] if (match := _WHOLE.fullmatch(label.text)) else label.text
+    return match[1] if (match := _WHOLE.fullmatch(label.text)) else unicodedata.normalize("NFC", label.text)
 
 
 def are_scores(labels: Sequence[Label], transform: str) -> bool:
@@ -58,7 +59,7 @@ def find_classes(labels: Sequence[Label]) -> tuple[str, ...]:
 def read_classes(labels: Sequence[Label], names: Sequence[str]) -> list[int]:
     """Where no name is a number, a class's number stands for it too."""
     index = {} if any(map(_WHOLE.fullmatch, names)) else {str(number): number for number in range(len(names))}
-    index |= {name: number for number, name in enumerate(names)}
+    index |= {unicodedata.normalize("NFC", name): number for number, name in enumerate(names)}
     for label in labels:
         if _class_name(label) not in index:
             known = ", ".join(map(repr, names[:20]))

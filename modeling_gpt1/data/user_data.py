@@ -3,6 +3,7 @@
 import logging
 import random
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -137,8 +138,8 @@ def _describe(train: _Examples, values: Sequence[float], names: tuple[str, ...] 
         kind = f"{len(counts)} classes: " + ", ".join(f"{names[int(i)]!r} ({n:,})" for i, n in counts.most_common(20))
     roles = ", ".join(f"{role} from {' and '.join(map(repr, columns))}" for role, columns in train.roles.items())
     logger.info(f"{train.name}: {len(values):,} rows, {roles}; {kind}.")
-    if names and len({name.casefold() for name in names}) < len(names):
-        logger.warning("Some labels differ only in letter case. They count as different classes.")
+    if names and len({unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names}) < len(names):
+        logger.warning("Some labels differ only in letter case, width or a full stop. They count as different classes.")
 
 
 def _hold_out(rows: Dataset, has_classes: bool, seed: int, name: str) -> tuple[Dataset, Dataset]:

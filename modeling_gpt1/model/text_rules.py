@@ -99,7 +99,7 @@ _STEM = "|".join(rf"{stem}(?=(?:{clitic}){END})" for stem, clitic in _CLITICS.it
 # A quick test, of a word's first two letters, which most words fail.
 _MAY_CONTRACT = r"(?=[Ii]|[Tt]h|[Hh][aeo]|[Ww][aeho]|[Ss]h|[Yy]|[Aa][ir]|[CcDdGgMmNn][aeiou]|[Oo]u|[1-9])"
 CONTRACTIONS = rf" {_MAY_CONTRACT}(?=(?:{_STEM}))(?!{_NO_CONTRACTION}{END})(?:{_STEM})\K"
-SECOND_CONTRACTIONS = rf" (?:n't|'ll|'d)(?='ve{END})\K"
+SECOND_CONTRACTION = rf"(?<= n't| 'll| 'd)'ve{END}"
 
 # Inside a word: an ellipsis, a symbol, a full stop with no space after it, or a colon between letters.
 _INFIX = r"(?:(?<!\.)\.\.++|\p{So}|(?<=\p{Ll})\.(?=\p{Lu})(?!D\.)|(?<=\p{L})[:<>=](?=\p{L}))"
@@ -115,8 +115,11 @@ def build_normalizer() -> normalizers.Normalizer:
             normalizers.Strip(),
             *(normalizers.Replace(Regex(pattern), " ") for pattern in (MARKS, AFFIXES)),
             normalizers.Prepend(" "),  # a pattern that starts with a space is quick to search for
-            *(normalizers.Replace(Regex(pattern), " ") for pattern in (CONTRACTIONS, SECOND_CONTRACTIONS, INFIXES)),
+            normalizers.Replace(Regex(CONTRACTIONS), " "),
+            normalizers.Replace(Regex(SECOND_CONTRACTION), " 've"),
+            normalizers.Replace(Regex(INFIXES), " "),
             normalizers.Lowercase(),
+            normalizers.Strip(),  # an added token is normalized too, and must not come to include spaces
         ]
     )
 

@@ -1,3 +1,4 @@
+import csv
 import shutil
 
 import pytest
@@ -7,6 +8,7 @@ from modeling_gpt1.data import TASKS, load_task, loading
 from modeling_gpt1.data.dprd import load_dprd
 
 from ..downloads import ROWS
+from ..tiny import write_csv
 
 HUB_COLUMNS = {
     **dict.fromkeys(["cola", "sst2"], ("sentence",)),
@@ -76,3 +78,11 @@ def test_dprds_pronoun_is_a_whole_word(data_dir):
     rows = load_dprd(data_dir)
     assert (rows[0]["before"], rows[0]["after"]) == ("The cat sat near the dog and ", " was old.")
     assert rows["label"] == [0, 1]
+
+
+def test_story_cloze_saved_again_by_a_spreadsheet_reads_the_same(data_dir, tmp_path):
+    (path,) = (data_dir / "StoryCloze").glob("*_val*")
+    header, *rows = csv.reader(path.read_text(encoding="utf-8").splitlines())
+    write_csv(tmp_path / path.name, [[name.lower() for name in header], *rows], delimiter=";")
+    again, original = (load_task("story_cloze", folder, ["train"])["train"] for folder in (tmp_path, data_dir))
+    assert again.to_list() == original.to_list()

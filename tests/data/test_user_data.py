@@ -108,3 +108,15 @@ def test_a_hub_data_set_keeps_its_label_names_and_drops_unlabelled_rows(monkeypa
     data = load_user_data("classification", {"train": "user/reviews"}, TableOptions(), ColumnOptions(), 0)
     assert (data.labels, data.dataset, list(data.splits)) == (("pos", "neg"), "user/reviews", ["train", "validation"])
     assert data.splits["train"]["label"] == [0, 1, 1]
+
+
+def test_a_column_of_ids_is_not_taken_for_the_text(load):
+    with pytest.raises(ValueError, match="has no text column"):
+        load("classification", [["ID", "label"], [1, "no"], [2, "yes"]])
+
+
+def test_labels_that_look_alike_are_one_class_or_get_a_warning(load, caplog):
+    assert load("classification", labelled("caf\u00e9", "cafe\u0301", "tea")).labels == ("café", "tea")
+    assert "differ only" not in caplog.text
+    assert len(load("classification", labelled("good", "Good.")).labels) == 2
+    assert "differ only" in caplog.text
