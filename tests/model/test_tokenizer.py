@@ -84,7 +84,7 @@ def test_a_long_run_of_one_thing_is_tokenized(tokenizer, piece):
     assert tokenizer.encode(f"a{piece * 100_000}a", verbose=False)
 
 
-@pytest.mark.parametrize("word", ["zorp", "Covid19", "<x>"])
-def test_an_added_token_is_found_wherever_it_stands(tokenizer, word):
-    tokenizer.add_tokens([word])
+@pytest.mark.parametrize(("word", "special"), [("zorp", False), ("Covid19", False), ("<x>", True)])
+def test_an_added_token_is_found_wherever_it_stands(tokenizer, word, special):
+    tokenizer.add_tokens([word], special_tokens=special)
     assert tokenizer.encode(f"{word} {word}, a ({word}) and {word}.").count(len(tokenizer) - 1) == 4
