@@ -11,7 +11,7 @@ test: .venv/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 # Flags go in ARGS. GPT1_DATA names the tasks' folder, for real batches.
 bench: .venv/.package

@@ -2,7 +2,7 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
-TEST_TOOLS = ["build", "mypy", "pytest", "ruff", "tensorboard"]
+TEST_TOOLS = ["build", "mypy", "pytest", "pytest-xdist", "ruff", "tensorboard"]
 ECOSYSTEM = ["lm_eval", "onnx", "onnxruntime", "onnxscript", "peft", "torchao", "trl"]
 
 setup(

@@ -1,5 +1,6 @@
 """Faster forms of three operations for a CPU, built from torch's own. Elsewhere each is the plain operation."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+# Torch's default is MKL. On an AMD core that leaves AVX-512 unused and is slow on a few rows, but else it wins.
+_MOST_ONEDNN_ROWS = {"AVX512": math.inf, "AVX2": 64}.get(torch.backends.cpu.get_cpu_capability(), 0)
+_HAS_ONEDNN = torch.backends.mkldnn.is_available()
 _QUERIES_PER_TILE = 128
 
 
@@ -26,12 +29,13 @@ def _suits_onednn(x: Tensor) -> bool:
     """In lower precisions torch chooses oneDNN by itself."""
     if not (is_eager_cpu(x) and _HAS_ONEDNN and torch.backends.mkldnn.enabled):
         return False
-    return x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu") and x.numel() > 0
+    in_fp32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return in_fp32 and 0 < x.shape[:-1].numel() <= _MOST_ONEDNN_ROWS
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear` through oneDNN: torch's default is MKL, which leaves half of an AMD core unused."""
-    if not (_suits_onednn(x) and _suits_onednn(weight)):
+    """`F.linear`, through oneDNN where that is faster."""
+    if not (_suits_onednn(x) and is_eager_cpu(weight) and weight.dtype == x.dtype):
         return F.linear(x, weight, bias)
     if torch.is_grad_enabled():
         return _Linear.apply(x, weight, bias)

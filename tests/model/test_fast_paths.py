@@ -24,7 +24,7 @@ def _seeded():
     torch.compiler.reset()
 
 
-@pytest.mark.parametrize("shape", [(1, 24), (5, 24), (2, 7, 24)])
+@pytest.mark.parametrize("shape", [(1, 24), (5, 24), (2, 7, 24), (2, 70, 24)])
 def test_linear_equals_torchs(shape):
     inputs = [torch.randn(size, requires_grad=True) for size in (shape, (40, 24), (40,))]
     assert_same_with_gradients(cpu.linear(*inputs), F.linear(*inputs), inputs)
