@@ -63,8 +63,8 @@ class _TaskModel(GPT1PreTrainedModel):
                     "Load the tokenizer with task_tokens=True."
                 )
             if self.training and labels is not None and self.config.lm_loss_weight:
-                previous, weights = packing.predictions()
-                loss = language_model_loss(self.lm_head, h.index_select(0, previous), ids[0], weights)
+                tokens, previous, weights = packing.predictions()
+                loss = language_model_loss(self.lm_head, h.index_select(0, previous), ids[0, tokens], weights)
                 auxiliary_loss = self.config.lm_loss_weight * loss
         return _Reading(
             h[last],

@@ -25,7 +25,7 @@ class LMHead(nn.Linear):
 
 def language_model_loss(head: nn.Module, hidden: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     """The sum over tokens of `weights * cross_entropy(head(hidden), targets)`."""
-    if isinstance(head, LMHead) and head.bias is None and type(head.weight) in (Tensor, nn.Parameter):
+    if len(hidden) and isinstance(head, LMHead) and head.bias is None and type(head.weight) in (Tensor, nn.Parameter):
         return head(hidden, targets, weights)
     # Only an adapter or a quantized layer itself knows what it computes.
     return (F.cross_entropy(head(hidden).float(), targets, reduction="none") * weights).sum()

@@ -111,17 +111,18 @@ class Packing:
         """(examples, choices): the token that ends each row."""
         return self.index.gather(-1, (self.lengths[..., None] - 1).clamp(min=0)).squeeze(-1)
 
-    def predictions(self) -> tuple[Tensor, Tensor]:
-        """For each token, the one before it and its weight in a mean over tokens, then rows, then examples.
+    def predictions(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The tokens to predict, the one before each, and their weights in a mean over tokens, rows, then examples.
 
-        A shared token adds up its rows' weights, and a row's first token has none.
+        A shared token adds up its rows' weights. A row's first token is not predicted.
         """
         predicted = (self.lengths - 1).clamp(min=1)
         rows = (self.lengths > 0).sum(dim=1, keepdim=True)
         weight = self.real[..., 1:] / (predicted * rows * len(rows))[..., None]
         weights = weight.new_zeros(len(self.pick)).index_add_(0, self.index[..., 1:].flatten(), weight.flatten())
+        (tokens,) = self.positions.nonzero(as_tuple=True)
         example, choice, _ = self.origin
-        return self.index[example, choice, (self.positions - 1).clamp(min=0)], weights
+        return tokens, self.index[example, choice, self.positions - 1][tokens], weights[tokens]
 
 
 def _group_by_size(sizes: list[int], on_cpu: bool) -> list[tuple[list[int], int]]:

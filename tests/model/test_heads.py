@@ -132,3 +132,11 @@ def test_unframed_input_gets_a_warning_that_names_the_flag(monkeypatch):
 def test_a_symmetric_model_refuses_a_single_text():
     with pytest.raises(ValueError, match="<delim>"):
         make(GPT1ForSequenceClassification, symmetric=True)(torch.tensor([[START, 1, EXTRACT]]))
+
+
+def test_rows_of_one_token_leave_the_auxiliary_loss_nothing_to_predict():
+    model = make(GPT1ForSequenceClassification)
+    batch = pad([[EXTRACT], [EXTRACT]]) | {"labels": torch.tensor([0, 1])}
+    loss = model.train()(**batch).loss
+    loss.backward()
+    torch.testing.assert_close(loss, model.eval()(**batch).loss)
