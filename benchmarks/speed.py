@@ -3,6 +3,7 @@
 import argparse
 import platform
 import tempfile
+from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -51,8 +52,13 @@ def measure(name: str, source: str, flags: argparse.Namespace, ceilings: dict[st
         processes = {contender: stack.enter_context(own_process()) for contender in CONTENDERS}
         for batch in warm_up + batches:
             for contender, process in processes.items():
-                sample = process.submit(run_step, contender, source, workload, flags.device, batch).result()
-                samples[contender].append(sample)
+                step = process.submit(run_step, contender, source, workload, flags.device, batch)
+                if isinstance(step.exception(), BrokenExecutor):
+                    raise SystemExit(
+                        f"{CONTENDERS[contender]} was killed on {workload.title}, most likely for want of memory. "
+                        "Name the other --workloads to go on without it."
+                    )
+                samples[contender].append(step.result())
     samples = {contender: own[len(warm_up) :] for contender, own in samples.items()}
 
     tokens = [distinct_tokens(workload, batch) for batch in batches]

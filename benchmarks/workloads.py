@@ -26,12 +26,12 @@ class Workload:
     second: Lengths | None = None
 
 
-# On a CPU, RACE and pre-training take as many examples in a pass as the peers can hold in 16 GB.
+# On a CPU, RACE, RTE and pre-training take as many examples in a pass as the peers can hold in 16 GB.
 WORKLOADS = {
     "story_cloze": Workload("Story Cloze", "multiple_choice", 32, choices=2, first=(40, 0.2), second=(8, 0.3)),
     "race": Workload("RACE", "multiple_choice", 2, 8, choices=4, first=(330, 0.4), second=(5, 0.7)),
     "cola": Workload("CoLA", "classification", 32, outputs=2, first=(8, 0.4)),
-    "rte": Workload("RTE", "entailment", 32, outputs=2, first=(45, 0.7), second=(11, 0.4)),
+    "rte": Workload("RTE", "entailment", 16, outputs=2, first=(45, 0.7), second=(11, 0.4)),
     "stsb": Workload("STS-B", "similarity", 32, first=(11, 0.5), second=(11, 0.5)),
     "pretraining": Workload("Pre-training", "pretraining", 4, 64),
     "generation": Workload("Generation", "generation", 1, 1),
