@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import OpenAIGPTConfig, OpenAIGPTLMHeadModel
 
-from benchmarks import speed
+from benchmarks import int8, speed
 from benchmarks.contenders import CONTENDERS, collate, load
 from benchmarks.workloads import WORKLOADS, generated_examples, real_examples
 from modeling_gpt1 import GPT1Config
@@ -47,3 +47,12 @@ def test_a_run_prints_and_writes_its_figures(source, tmp_path, capsys):
     assert report["workloads"]["generation"]["same_tokens_as_stock"]
     assert [len(report["workloads"]["stsb"][contender]["seconds"]) for contender in CONTENDERS] == [3, 3, 3]
     assert (tmp_path / "speed.png").exists()
+
+
+def test_each_int8_scheme_scores_the_same_text(base, tmp_path, capsys):
+    novel = tmp_path / "novel.txt"
+    novel.write_text("It was late.\n\nShe opened the door.\n")
+    int8.main(["--novel", str(novel), "--model", str(base)])
+    rows = [line.rsplit(maxsplit=4) for line in capsys.readouterr().out.splitlines()[1:]]
+    assert [row[0] for row in rows] == list(int8.SCHEMES)
+    assert [float(row[3]) for row in rows] == pytest.approx([float(rows[0][3])] * 3, rel=0.1)
