@@ -1,5 +1,7 @@
 """Copy a table, adding a fine-tuned model's prediction and its probabilities to every row."""
 
+import os
+
 from ..data.columns import ColumnOptions
 from ..data.tables import Table, TableOptions
 from ..training.prediction import predict_file
@@ -17,6 +19,9 @@ def run(argv: list[str]) -> None:
     parser.add_argument("--per_device_eval_batch_size", "--batch_size", type=positive, default=32)
     flags, columns, reading = parser.parse(argv, ColumnOptions, TableOptions)
 
+    # oneDNN and torch each keep a kernel for the last 1,024 shapes, so memory would grow with a file's many lengths.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "64")
     table, output = Table(flags.input_file, reading), flags.output_file
     if output is None and (output := table.path.with_stem(f"{table.path.stem}_predictions")).exists():
         raise FileExistsError(f"{output} exists. To replace it, name it as --output_file.")
