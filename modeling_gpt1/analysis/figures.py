@@ -44,7 +44,7 @@ def plot_zero_shot(rows: Rows) -> Figure:
                 axes.set_xlabel("pre-training updates")
         if not axes.get_xlabel():
             axes.set_xticks([])
-    figure.axes[0].legend()
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 
 
