@@ -10,7 +10,8 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 # Torch's default is MKL. On an AMD core that leaves AVX-512 unused and is slow on a few rows, but else it wins.
-_MOST_ONEDNN_ROWS = {"AVX512": math.inf, "AVX2": 64}.get(torch.backends.cpu.get_cpu_capability(), 0)
+_ON_INTEL = "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
+_MOST_ONEDNN_ROWS = 0 if _ON_INTEL else {"AVX512": math.inf, "AVX2": 64}.get(torch.backends.cpu.get_cpu_capability(), 0)
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()
 _QUERIES_PER_TILE = 128
 
