@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
+from statistics import median
 from typing import Any, NamedTuple
 
 import torch
@@ -18,6 +19,8 @@ from modeling_gpt1.model.cpu import linear
 
 from .contenders import collate, make_step
 from .workloads import Example, Workload
+
+_GPU_REPEATS = 5
 
 
 class Sample(NamedTuple):
@@ -53,8 +56,10 @@ _loaded_step = cache(make_step)
 def run_step(contender: str, source: str, workload: Workload, device: str, batch: list[Example]) -> Sample:
     step = _loaded_step(contender, source, workload, device)
     inputs = collate(contender, workload, GPT1Config.from_pretrained(source), batch)
-    seconds, generated = timed(partial(step, **{name: x.to(device) for name, x in inputs.items()}), device)
-    if device == "cuda":
+    work = partial(step, **{name: x.to(device) for name, x in inputs.items()})
+    seconds, generated = timed(work, device)
+    if device == "cuda":  # that call chose kernels for this shape, and took its memory from the driver
+        seconds = median(timed(work, device)[0] for _ in range(1 if generated else _GPU_REPEATS))
         torch.cuda.empty_cache()  # the next contender needs the room
         return Sample(seconds, torch.cuda.max_memory_allocated(), generated)
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

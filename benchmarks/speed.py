@@ -43,9 +43,9 @@ def measure(name: str, source: str, flags: argparse.Namespace, ceilings: dict[st
     else:
         examples = generated_examples(name, size * flags.rounds, config)
     batches = [examples[start : start + size] for start in range(0, len(examples), size)]
-    # A GPU compiles and chooses kernels for each shape. A CPU only needs its weights paged in.
+    # A CPU only needs its weights paged in. A GPU warms up on each batch.
     short = examples[0] if workload.kind == "similarity" else [row[-16:] for row in examples[0]]
-    warm_up = batches if on_gpu else [[short]]
+    warm_up = [] if on_gpu else [[short]]
 
     samples: dict[str, list[Sample]] = {contender: [] for contender in CONTENDERS}
     with ExitStack() as stack:
