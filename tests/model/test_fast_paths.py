@@ -26,14 +26,14 @@ def _seeded():
 
 @pytest.mark.parametrize("shape", [(1, 24), (5, 24), (2, 7, 24), (2, 70, 24)])
 def test_linear_equals_torchs(shape, monkeypatch):
-    monkeypatch.setattr(cpu, "_MOST_ONEDNN_ROWS", 64)  # whatever this CPU would choose
+    monkeypatch.setattr(cpu, "_MOST_ONEDNN_ROWS", torch.inf)  # whatever this CPU would choose
     inputs = [torch.randn(size, requires_grad=True) for size in (shape, (40, 24), (40,))]
     assert_same_with_gradients(cpu.linear(*inputs), F.linear(*inputs), inputs)
 
 
 def test_the_model_is_the_same_with_either_library(monkeypatch):
     model, ids = make(GPT1ForCausalLM), torch.randint(40, (2, 9))
-    monkeypatch.setattr(cpu, "_MOST_ONEDNN_ROWS", 64)
+    monkeypatch.setattr(cpu, "_MOST_ONEDNN_ROWS", torch.inf)
     through_onednn = model(ids).logits
     monkeypatch.setattr(cpu, "_MOST_ONEDNN_ROWS", 0)
     assert_same_with_gradients(through_onednn, model(ids).logits, list(model.parameters()))
