@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+QUIET := --quiet --disable-pip-version-check
+INSTALL := $(BIN)/pip install $(QUIET) --constraint constraints.txt
 
-.PHONY: demo test bench format
+.PHONY: demo test test-oldest bench format
 
 demo: .venv/.package
 	$(BIN)/gpt1 demo
@@ -12,6 +13,10 @@ test: .venv/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/pytest --numprocesses 2
+
+# The same code on the oldest releases that setup.py allows.
+test-oldest: .venv-oldest/.installed
+	.venv-oldest/bin/pytest --numprocesses 2 --ignore tests/ecosystem --ignore tests/test_benchmark.py
 
 # Flags go in ARGS. GPT1_DATA names the tasks' folder, for real batches.
 bench: .venv/.package
@@ -28,4 +33,9 @@ format: .venv/.dev
 
 .venv/.dev: .venv/.package
 	$(INSTALL) --editable ".[dev]"
+	touch $@
+
+.venv-oldest/.installed: setup.py constraints-oldest.txt
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install $(QUIET) --constraint constraints-oldest.txt --editable . peft pytest pytest-xdist tensorboard
 	touch $@

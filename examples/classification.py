@@ -3,11 +3,11 @@
 python examples/classification.py --task cola --data_dir DATA --output_dir out/cola
 """
 
-from transformers import HfArgumentParser, Trainer, set_seed
+from transformers import HfArgumentParser, set_seed
 
 from modeling_gpt1 import RELEASED_MODEL, GPT1ForSequenceClassification, GPT1Tokenizer
 from modeling_gpt1.data import TASKS, encode_classification, load_task
-from modeling_gpt1.training import FinetuningArguments, load_metric
+from modeling_gpt1.training import FinetuningArguments, GPT1Trainer, load_metric
 
 
 def main() -> None:
@@ -24,7 +24,7 @@ def main() -> None:
     data = load_task(flags.task, flags.data_dir, ["train", "validation"])
     data = data.map(lambda rows: encode_classification(tokenizer, rows["text"]), batched=True)
 
-    trainer = Trainer(
+    trainer = GPT1Trainer(
         model,
         args.adapt_to(data["train"], task.metric),
         train_dataset=data["train"],

@@ -3,11 +3,11 @@
 python examples/multiple_choice.py --task story_cloze --data_dir DATA --output_dir out/story_cloze
 """
 
-from transformers import DataCollatorForMultipleChoice, HfArgumentParser, Trainer, set_seed
+from transformers import DataCollatorForMultipleChoice, HfArgumentParser, set_seed
 
 from modeling_gpt1 import RELEASED_MODEL, GPT1ForMultipleChoice, GPT1Tokenizer
 from modeling_gpt1.data import TASKS, encode_multiple_choice, load_task
-from modeling_gpt1.training import FinetuningArguments, load_metric
+from modeling_gpt1.training import FinetuningArguments, GPT1Trainer, load_metric
 
 
 def main() -> None:
@@ -29,7 +29,7 @@ def main() -> None:
         batched=True,
     )
 
-    trainer = Trainer(
+    trainer = GPT1Trainer(
         model,
         args.adapt_to(data["train"], task.metric),
         data_collator=DataCollatorForMultipleChoice(tokenizer),

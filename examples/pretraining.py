@@ -1,15 +1,15 @@
-"""Pre-training on the stock Trainer.
+"""Pre-training on Trainer.
 
 torchrun --nproc_per_node 8 examples/pretraining.py --corpus books/ --output_dir out/gpt1
 """
 
 import math
 
-from transformers import HfArgumentParser, Trainer, set_seed
+from transformers import HfArgumentParser, set_seed
 
 from modeling_gpt1 import RELEASED_MODEL, GPT1ForCausalLM, GPT1Tokenizer
 from modeling_gpt1.data import CorpusSource, collate_blocks, load_corpus
-from modeling_gpt1.training import PretrainingArguments, new_config
+from modeling_gpt1.training import GPT1Trainer, PretrainingArguments, new_config
 
 
 def main() -> None:
@@ -25,7 +25,7 @@ def main() -> None:
     corpus = load_corpus(source, tokenizer, block_size=model.config.max_position_embeddings)
     blocks = args.adapt_to(corpus)
 
-    trainer = Trainer(model, args, collate_blocks, blocks, corpus.held_out_blocks(), processing_class=tokenizer)
+    trainer = GPT1Trainer(model, args, collate_blocks, blocks, corpus.held_out_blocks(), processing_class=tokenizer)
     trainer.train(resume_from_checkpoint=args.resume_from_checkpoint)
     trainer.save_model()
     results = trainer.evaluate()

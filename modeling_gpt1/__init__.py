@@ -2,23 +2,27 @@
 
 import transformers
 
-from .model.auto_gpt1 import (
-    GPT1Config,
+from .model.architecture_gpt1 import (
     GPT1ForCausalLM,
     GPT1ForMultipleChoice,
+    GPT1ForQuestionAnswering,
     GPT1ForSequenceClassification,
+    GPT1ForTokenClassification,
     GPT1Model,
-    GPT1Tokenizer,
+    GPT1PreTrainedModel,
 )
-from .model.pretrained import GPT1PreTrainedModel
-from .model.released import RELEASED_MODEL
+from .model.checkpoints_gpt1 import RELEASED_MODEL
+from .model.configuration_gpt1 import GPT1Config
+from .model.tokenization_gpt1 import GPT1Tokenizer
 
 __all__ = [
     "RELEASED_MODEL",
     "GPT1Config",
     "GPT1ForCausalLM",
     "GPT1ForMultipleChoice",
+    "GPT1ForQuestionAnswering",
     "GPT1ForSequenceClassification",
+    "GPT1ForTokenClassification",
     "GPT1Model",
     "GPT1PreTrainedModel",
     "GPT1Tokenizer",
@@ -30,3 +34,5 @@ transformers.AutoModel.register(GPT1Config, GPT1Model, exist_ok=True)
 transformers.AutoModelForCausalLM.register(GPT1Config, GPT1ForCausalLM, exist_ok=True)
 transformers.AutoModelForSequenceClassification.register(GPT1Config, GPT1ForSequenceClassification, exist_ok=True)
 transformers.AutoModelForMultipleChoice.register(GPT1Config, GPT1ForMultipleChoice, exist_ok=True)
+transformers.AutoModelForTokenClassification.register(GPT1Config, GPT1ForTokenClassification, exist_ok=True)
+transformers.AutoModelForQuestionAnswering.register(GPT1Config, GPT1ForQuestionAnswering, exist_ok=True)

@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from more, and several processes share the cores
@@ -90,6 +91,14 @@ def classifier(base, tmp_path_factory):
     flags = ["--transform", "classification", "--train_file", table, "--model", base, "--output_dir", folder / "model"]
     assert main(["finetune", *map(str, flags)]) == 0
     return folder / "model"
+
+
+@pytest.fixture
+def warned(monkeypatch):
+    """What `warning_once` is asked to say, which it would not repeat for a second test."""
+    messages = []
+    monkeypatch.setattr(logging.Logger, "warning_once", lambda _, message, *__, **___: messages.append(message))
+    return messages
 
 
 @pytest.fixture

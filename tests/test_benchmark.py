@@ -27,7 +27,7 @@ def test_the_peer_computes_our_loss(source, name):
     workload, config = WORKLOADS[name], GPT1Config.from_pretrained(source)
     ours, stock = (load(contender, source, workload).train() for contender in ("ours", "stock"))
     stock.language_model.get_input_embeddings().load_state_dict(ours.get_input_embeddings().state_dict())
-    stock.classifier = ours.choice_classifier if workload.choices > 1 else ours.classifier
+    stock.classifier = ours.classifier
     batch = generated_examples(name, 5, config)
     expected = stock(**collate("stock", workload, config, batch))["loss"]
     torch.testing.assert_close(ours(**collate("ours", workload, config, batch)).loss, expected)

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from ..data.task_data import TaskData
 from ..data.tasks import TASKS
 from ..files import write_json
-from ..model.config import GPT1Config
+from ..model.configuration_gpt1 import GPT1Config
 from ..training.arguments import FinetuningArguments
 from ..training.finetuning import finetune
 from ..training.start import Start

@@ -11,8 +11,8 @@ from transformers import EvalPrediction
 from ..data.dprd import load_dprd
 from ..data.loading import load_task
 from ..data.transformations import bare_ids
-from ..model.causal_lm import GPT1ForCausalLM
-from ..model.tokenizer import GPT1Tokenizer
+from ..model.architecture_gpt1 import GPT1ForCausalLM
+from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..training.metrics import load_metric
 from .scoring import score
 

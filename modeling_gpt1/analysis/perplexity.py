@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from tqdm.auto import tqdm
 
 from ..data.transformations import bare_ids
-from ..model.causal_lm import GPT1ForCausalLM
-from ..model.tokenizer import GPT1Tokenizer
+from ..model.architecture_gpt1 import GPT1ForCausalLM
+from ..model.tokenization_gpt1 import GPT1Tokenizer
 from .scoring import score
 
 _WINDOWS_AT_ONCE = 8

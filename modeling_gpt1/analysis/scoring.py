@@ -9,9 +9,9 @@ from torch.nn.utils.rnn import pad_sequence
 from tqdm.auto import tqdm
 
 from ..data.transformations import bare_ids, shared_length
-from ..model.causal_lm import GPT1ForCausalLM
-from ..model.packing import Packing
-from ..model.tokenizer import GPT1Tokenizer
+from ..model.architecture_gpt1 import GPT1ForCausalLM
+from ..model.layout_gpt1 import Packing
+from ..model.tokenization_gpt1 import GPT1Tokenizer
 
 Text = str | Sequence[int]
 _MOST_ROWS_IN_A_GROUP, _MOST_TOKENS_IN_A_GROUP = 32, 1024  # attention's cost grows with the square of the tokens
@@ -109,15 +109,19 @@ def _score_batch(model: GPT1ForCausalLM, groups: list[list[tuple[list[int], int]
     lengths, counts = torch.tensor([(len(row), count) for row, count in rows], device=device).T.view(2, -1, width, 1)
     places = torch.arange(ids.shape[-1], device=device)
 
-    packing = Packing(places < lengths, ids)
-    hidden = model.get_decoder()(
-        packing.pack(ids), position_ids=packing.positions[None], use_cache=False, packing=packing
-    )
-    counted = ((places >= lengths - counts) & (places < lengths))[..., 1:]
-    before, targets = packing.index[..., :-1][counted], ids[..., 1:][counted]
+    real, decoder = places < lengths, model.get_decoder()
+    if model.config.packing is False:
+        hidden = decoder(ids.flatten(0, 1), real.flatten(0, 1), use_cache=False, return_dict=True)
+        index = torch.arange(ids.numel(), device=device).view_as(ids)
+    else:
+        packing = Packing(real, ids)
+        hidden = decoder(packing.pack(ids.flatten(0, 1)), packing, use_cache=False, return_dict=True)
+        index = packing.index
+    states, counted = hidden.last_hidden_state.flatten(0, 1), ((places >= lengths - counts) & real)[..., 1:]
+    before, targets = index[..., :-1][counted], ids[..., 1:][counted]
     head = model.get_output_embeddings()
     parts = [
-        head(hidden.last_hidden_state[0, tokens]).float().log_softmax(dim=-1).gather(-1, target[:, None])
+        head(states[tokens]).float().log_softmax(dim=-1).gather(-1, target[:, None])
         for tokens, target in zip(before.split(_LOGITS_AT_ONCE), targets.split(_LOGITS_AT_ONCE), strict=True)
     ]
     return torch.cat(parts).flatten().cpu()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..files import write_json
-from ..model.tokenizer import GPT1Tokenizer
+from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..training.runs import RECORD, RESULTS, list_checkpoints
 from ..training.start import load_language_model
 from .figures import plot_zero_shot

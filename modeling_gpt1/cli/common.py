@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from transformers import HfArgumentParser, TrainingArguments
 
-from ..model.released import RELEASED_MODEL
+from ..model.checkpoints_gpt1 import RELEASED_MODEL
 
 
 class _Terse(argparse.ArgumentParser):

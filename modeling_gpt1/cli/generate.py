@@ -2,7 +2,7 @@
 
 from transformers import TextStreamer, set_seed
 
-from ..model.tokenizer import GPT1Tokenizer
+from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..training.start import load_language_model
 from .common import Parser, positive
 

@@ -3,7 +3,7 @@
 from ..analysis.perplexity import measure_perplexity
 from ..data.books import CorpusSource
 from ..files import write_json
-from ..model.tokenizer import GPT1Tokenizer
+from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..training.start import load_language_model
 from .common import Parser, local_path, positive, print_results
 

@@ -4,7 +4,7 @@ scores each checkpoint and plots the scores against updates."""
 from ..analysis.heuristics import HEURISTICS
 from ..analysis.report import markdown_table
 from ..analysis.zero_shot import zero_shot
-from ..model.released import RELEASED_MODEL
+from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from .common import Parser, checkpoint, local_path, positive
 
 

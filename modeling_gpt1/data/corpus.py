@@ -18,7 +18,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from ..files import write_json
-from ..model.tokenizer import GPT1Tokenizer
+from ..model.tokenization_gpt1 import GPT1Tokenizer
 from .books import CorpusSource
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT_BLOCKS = 0.01, 1024
@@ -102,7 +102,7 @@ def load_corpus(
     backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
     backend.no_padding()
     backend.no_truncation()
-    backend.encode_special_tokens = True
+    backend.encode_special_tokens = bool(tokenizer.split_special_tokens)
 
     files = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in source.files()]
     key = json.dumps([asdict(source) | {"corpus": files or source.corpus, "streaming": None}, backend.to_str()])
@@ -113,7 +113,7 @@ def load_corpus(
     with FileLock(path.with_suffix(".lock")):  # one process tokenizes, and the others wait
         if not (summary.exists() and path.exists()):
             summary.unlink(missing_ok=True)
-            write_json(summary, _tokenize(source, backend, tokenizer.newline_token_id, path))
+            write_json(summary, _tokenize(source, tokenizer, backend, path))
     corpus = Corpus(path, block_size=block_size, **json.loads(summary.read_bytes()))
 
     if not corpus.tokens:
@@ -126,12 +126,13 @@ def load_corpus(
     return corpus
 
 
-def _tokenize(source: CorpusSource, backend: Tokenizer, newline: int, path: Path) -> dict[str, Any]:
+def _tokenize(source: CorpusSource, tokenizer: GPT1Tokenizer, backend: Tokenizer, path: Path) -> dict[str, Any]:
     dtype = "<u2" if backend.get_vocab_size() <= 2**16 else "<u4"
-    state, tokens = hashlib.sha256(), 0
+    state, tokens, newline = hashlib.sha256(), 0, tokenizer.newline_token_id
     with path.open("wb") as file, tqdm(desc="Tokenizing", unit=" tokens", unit_scale=True, disable=None) as progress:
         for texts in _batches(source.paragraphs()):
-            rows = zip(texts, backend.encode_batch_fast(texts, add_special_tokens=False), strict=True)
+            prepared = list(map(tokenizer.prepare_text, texts))
+            rows = zip(texts, backend.encode_batch_fast(prepared, add_special_tokens=False), strict=True)
             ids = np.fromiter((i for text, row in rows for i in row.ids + [newline] * text.endswith("\n")), dtype)
             file.write(ids.data)
             state.update(ids.data)

@@ -8,7 +8,7 @@ from typing import Any
 
 from datasets import Dataset, DatasetDict
 
-from ..model.tokenizer import GPT1Tokenizer
+from ..model.tokenization_gpt1 import GPT1Tokenizer
 from .loading import load_task
 from .tasks import get_task
 from .transformations import encode

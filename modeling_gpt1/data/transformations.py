@@ -7,7 +7,7 @@ tokenizer's `model_max_length`) from its end.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..model.tokenizer import GPT1Tokenizer
+from ..model.tokenization_gpt1 import GPT1Tokenizer
 
 TRANSFORMS = ("classification", "entailment", "similarity", "multiple_choice")
 
@@ -27,7 +27,8 @@ def bare_ids(tokenizer: GPT1Tokenizer, texts: Sequence[str]) -> list[list[int]]:
         raise TypeError("Pass a list of texts, not one text.")
     if not len(texts):
         return []
-    return tokenizer(list(texts), add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
+    texts = [tokenizer.prepare_text(text) if isinstance(text, str) else text for text in texts]
+    return tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
 
 
 def _ids(tokenizer: GPT1Tokenizer, texts: Sequence[str], room: int) -> list[list[int]]:

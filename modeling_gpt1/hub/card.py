@@ -61,6 +61,15 @@ def _snippet(config: dict[str, Any], pipeline: str, location: str) -> str:
             'rows = tokenizer([context] * len(choices), choices, padding=True, return_tensors="pt")\n'
             "print(model(**{name: values[None] for name, values in rows.items()}).logits.softmax(-1))"
         )
+    if pipeline == "question-answering":
+        return (
+            "from transformers import AutoModelForQuestionAnswering, AutoTokenizer\n\n"
+            f"tokenizer = AutoTokenizer.from_pretrained({source})\n"
+            f"model = AutoModelForQuestionAnswering.from_pretrained({source})\n"
+            'inputs = tokenizer("What did she open?", "She opened her umbrella.", return_tensors="pt")\n'
+            "start, end = (logits.argmax() for logits in model(**inputs).values())\n"
+            "print(tokenizer.decode(inputs.input_ids[0, start : end + 1]))"
+        )
     call = '"It was a fine day."'
     if pipeline == "text-generation":
         call += ", max_new_tokens=10"
@@ -70,8 +79,9 @@ def _snippet(config: dict[str, Any], pipeline: str, location: str) -> str:
 
 
 def _pipeline(architecture: str) -> str:
-    endings = {"LM": "text-generation", "LMHeadModel": "text-generation", "Classification": "text-classification"}
-    endings["MultipleChoice"] = "multiple-choice"
+    endings = {"LM": "text-generation", "LMHeadModel": "text-generation", "MultipleChoice": "multiple-choice"}
+    endings |= {"SequenceClassification": "text-classification", "TokenClassification": "token-classification"}
+    endings["QuestionAnswering"] = "question-answering"
     return next((tag for ending, tag in endings.items() if architecture.endswith(ending)), "feature-extraction")
 
 
@@ -111,7 +121,7 @@ def write_card(folder: Path, repo_id: str, license: str = "mit", revision: str |
         verb = "fine-tuned" if run["kind"] == "finetune" else "pre-trained"
         origin = f" from {_plain(run['base_model'])}" if run["base_model"] else ""
         about += f" It was {verb}{origin} on {_plain(data_name.replace('own data', 'data of its author'))}."
-    if pipeline == "text-classification" and len(labels := config.get("id2label", {})) > 1:
+    if pipeline.endswith("classification") and len(labels := config.get("id2label", {})) > 1:
         about += "\n\nLabels:\n\n" + "\n".join(f"- {index}: {_plain(name)}" for index, name in labels.items())
     location = json.dumps(repo_id) + (f", revision={json.dumps(revision)}" if revision else "")
     sections = {"Use": f"```python\n{_snippet(config, pipeline, location)}\n```"}

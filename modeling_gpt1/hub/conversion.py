@@ -6,15 +6,12 @@ from pathlib import Path
 from tokenizers import Tokenizer
 from transformers import OpenAIGPTConfig, OpenAIGPTLMHeadModel, PreTrainedConfig, TokenizersBackend
 
-from ..model.auto_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1ForSequenceClassification, GPT1Tokenizer
-from ..model.config import GPT1Config
-from ..model.released import CONFIG_NAMES, LINEAR_NAMES, NORM_NAMES
-from ..model.tokenizer import TASK_TOKENS
+from ..model import architecture_gpt1
+from ..model.architecture_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice
+from ..model.checkpoints_gpt1 import CONFIG_NAMES, HEAD_NAMES, LINEAR_NAMES, NORM_NAMES
+from ..model.configuration_gpt1 import GPT1Config
+from ..model.tokenization_gpt1 import TASK_TOKENS, GPT1Tokenizer
 
-_HEADS = {
-    "OpenAIGPTForSequenceClassification": GPT1ForSequenceClassification,
-    "OpenAIGPTDoubleHeadsModel": GPT1ForMultipleChoice,
-}
 _EMBEDDING_NAMES = {"embed_tokens": "tokens_embed", "embed_positions": "positions_embed"}
 
 
@@ -29,7 +26,7 @@ def convert(source: str, folder: Path, vocabulary: str | None = None) -> list[st
     old, _ = PreTrainedConfig.get_config_dict(source)
     if old.get("model_type") != "openai-gpt":
         raise ValueError(f"{source} is a {old.get('model_type')} model. This converts openai-gpt ones.")
-    head = _HEADS.get((old.get("architectures") or [""])[0], GPT1ForCausalLM)
+    head = getattr(architecture_gpt1, HEAD_NAMES.get((old.get("architectures") or [""])[0], "GPT1ForCausalLM"))
     if head is GPT1ForMultipleChoice and old.get("summary_activation"):
         raise ValueError(
             f"{source} has the summary_activation {old['summary_activation']!r}, and GPT-1's head has none."
@@ -72,7 +69,7 @@ def export(source: str, folder: Path) -> list[str]:
             "OpenAIGPT is a Transformer whose intermediate_size is 4 * hidden_size, and this model is not."
         )
     lost = ["The key-value cache, SDPA and this package's speed."]
-    if config.architectures and config.architectures[0] in (head.__name__ for head in _HEADS.values()):
+    if config.architectures and config.architectures[0] not in ("GPT1Model", "GPT1ForCausalLM"):
         lost.append("The task head and its label names: only the language model is written.")
 
     rules = json.loads(tokenizer.backend_tokenizer.to_str()) | {

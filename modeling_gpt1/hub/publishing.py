@@ -17,7 +17,7 @@ from huggingface_hub.errors import HfHubHTTPError, RevisionNotFoundError
 from huggingface_hub.utils import validate_repo_id
 from transformers.dynamic_module_utils import get_relative_import_files
 
-from ..model import auto_gpt1
+from ..model import architecture_gpt1
 from .card import is_untouched, write_card
 
 logger = logging.getLogger(__name__)
@@ -110,8 +110,12 @@ def _own_files(folder: Path) -> dict[str, Path]:
         raise FileNotFoundError(f"{folder} has no {', '.join(missing)}. Save the model and its tokenizer there.")
     if _INDEX in names:
         names += json.loads((folder / _INDEX).read_bytes())["weight_map"].values()
+    model_map, tokenizer_map = (
+        json.loads((folder / name).read_bytes()).get("auto_map", {})
+        for name in ("config.json", "tokenizer_config.json")
+    )
     for module in {
-        name.split(".")[0] for name in json.loads((folder / "config.json").read_bytes()).get("auto_map", {}).values()
+        name.split(".")[0] for name in (*model_map.values(), *tokenizer_map.get("AutoTokenizer", ())) if name
     }:
         names += [f"{module}.py", *(Path(file).name for file in get_relative_import_files(folder / f"{module}.py"))]
     names += [name for name in _OPTIONAL if (folder / name).is_file()]
@@ -123,7 +127,7 @@ def _run_once(folder: Path) -> None:
     (architecture,) = config.get("architectures") or [""]
     if architecture == "OpenAIGPTLMHeadModel":  # as `gpt1 export` writes it
         model_class = transformers.OpenAIGPTLMHeadModel
-    elif (model_class := getattr(auto_gpt1, architecture, None)) is None:
+    elif (model_class := getattr(architecture_gpt1, architecture, None)) is None:
         raise ValueError(
             f"{folder} holds a {architecture or 'model of no known class'}, not a GPT-1. See `gpt1 convert`."
         )
@@ -132,7 +136,7 @@ def _run_once(folder: Path) -> None:
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         ids = tokenizer("a", "b", return_tensors="pt")["input_ids"]
         with torch.inference_mode():
-            output = model(ids[None] if model_class is auto_gpt1.GPT1ForMultipleChoice else ids)[0]
+            output = model(ids[None] if model_class is architecture_gpt1.GPT1ForMultipleChoice else ids)[0]
     except Exception as error:  # tokenizers raises no narrower type
         raise ValueError(f"{folder} does not load and run, so nothing was sent: {error}") from error
     if report["missing_keys"]:

@@ -11,10 +11,11 @@ from transformers import DataCollatorForMultipleChoice, EvalPrediction, PreTrain
 from ..data.task_data import TaskData
 from ..data.transformations import count_tokens
 from ..files import replacing
-from ..model.heads import GPT1ForMultipleChoice
-from ..model.tokenizer import GPT1Tokenizer
+from ..model.architecture_gpt1 import GPT1ForMultipleChoice
+from ..model.tokenization_gpt1 import GPT1Tokenizer
 from .metrics import load_metric, to_predictions
 from .plots import plot_confusion, plot_scores
+from .trainer import GPT1Trainer
 
 # GLUE's names for submitted files. It wants class names for the entailment tasks, and numbers for the others.
 _SUBMISSIONS = {
@@ -33,7 +34,7 @@ _SUBMISSIONS = {
 def task_trainer(
     model: PreTrainedModel, tokenizer: GPT1Tokenizer, args: TrainingArguments, metric: str, **datasets: Dataset
 ) -> Trainer:
-    return Trainer(
+    return GPT1Trainer(
         model,
         args,
         data_collator=DataCollatorForMultipleChoice(tokenizer) if isinstance(model, GPT1ForMultipleChoice) else None,

@@ -1,4 +1,4 @@
-"""Fine-tunes a head on a task with the stock `Trainer`, as the examples do, and scores every split."""
+"""Fine-tunes a head on a task, as the examples do, and scores every split."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,7 @@ from datasets import Dataset
 from transformers import set_seed
 
 from ..data.task_data import TaskData
-from ..model.tokenizer import GPT1Tokenizer
+from ..model.tokenization_gpt1 import GPT1Tokenizer
 from .arguments import FinetuningArguments
 from .evaluation import length_order, score_split, task_trainer
 from .plots import plot_learning_curve

@@ -81,7 +81,8 @@ class _Predictor:
             padded = tokenizer.pad({"input_ids": rows}, return_tensors="pt").to(model.device)
             shape = (len(batch), -1) if self.head.is_multiple_choice else (len(batch),)
             with torch.inference_mode():
-                output = model(**{name: values.unflatten(0, shape) for name, values in padded.items()})
+                inputs = {name: values.unflatten(0, shape) for name, values in padded.items()}
+                output = model(**inputs, packing=model.config.packing is not False)
             logits.update(zip(batch, output.logits.float().cpu(), strict=True))
         return [logits[index] for index in range(len(examples))]
 

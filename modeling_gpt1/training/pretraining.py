@@ -1,4 +1,4 @@
-"""Pre-trains a language model with the stock `Trainer`, as the example does."""
+"""Pre-trains a language model, as the example does."""
 
 import logging
 import math
@@ -6,17 +6,18 @@ import time
 from pathlib import Path
 from typing import Any
 
-from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments, set_seed
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments, set_seed
 
 from ..data.books import CorpusSource
 from ..data.corpus import Corpus, collate_blocks, load_corpus
-from ..model.causal_lm import GPT1ForCausalLM
-from ..model.released import RELEASED_MODEL
-from ..model.tokenizer import GPT1Tokenizer
+from ..model.architecture_gpt1 import GPT1ForCausalLM
+from ..model.checkpoints_gpt1 import RELEASED_MODEL
+from ..model.tokenization_gpt1 import GPT1Tokenizer
 from .arguments import PretrainingArguments
 from .plots import plot_learning_curve
 from .runs import Run, digest, digest_weights, hub_id
 from .start import check_vocabulary, new_config
+from .trainer import GPT1Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -69,7 +70,7 @@ def pretrain(
     if args.get_warmup_steps(args.max_steps) >= args.max_steps:
         logger.warning(f"The run ends before its warm-up of {args.warmup_steps:g} updates does. Lower --warmup_steps.")
 
-    trainer = Trainer(model, args, collate_blocks, blocks, held_out, processing_class=tokenizer)
+    trainer = GPT1Trainer(model, args, collate_blocks, blocks, held_out, processing_class=tokenizer)
     # First, so that the callbacks that report find its figures.
     trainer.callback_handler.callbacks.insert(0, _LanguageModelLog(corpus, len(blocks) // args.max_steps))
     inputs = {

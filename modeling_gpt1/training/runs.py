@@ -19,7 +19,7 @@ from ..files import write_json
 logger = logging.getLogger(__name__)
 
 RECORD, RESULTS = "run.json", "all_results.json"
-FORMAT = 1
+FORMAT = 2
 
 # The arguments that decide the weights. Others, such as those for logging, may change between attempts.
 _DECISIVE = """

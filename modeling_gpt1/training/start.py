@@ -10,11 +10,10 @@ import torch
 from transformers import PreTrainedModel
 
 from ..data.tasks import head_config
-from ..model.causal_lm import GPT1ForCausalLM
-from ..model.config import GPT1Config
-from ..model.heads import GPT1ForMultipleChoice, GPT1ForSequenceClassification
-from ..model.released import RELEASED_MODEL
-from ..model.tokenizer import TASK_TOKENS, GPT1Tokenizer
+from ..model.architecture_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1ForSequenceClassification
+from ..model.checkpoints_gpt1 import RELEASED_MODEL
+from ..model.configuration_gpt1 import GPT1Config
+from ..model.tokenization_gpt1 import TASK_TOKENS, GPT1Tokenizer
 
 CONFIGS = {path.stem: path for path in sorted((Path(__file__).parents[1] / "configs").glob("*.json"))}
 _SAVED_KEYS = {"model_type", "auto_map", "num_labels", "_name_or_path"}  # valid, though no new config has them
@@ -42,9 +41,11 @@ def _special_ids(tokenizer: GPT1Tokenizer) -> dict[str, int]:
 
 def check_vocabulary(config: GPT1Config, tokenizer: GPT1Tokenizer) -> None:
     for name, value in {"vocab_size": len(tokenizer), **_special_ids(tokenizer)}.items():
-        if getattr(config, name) != value:
+        # Padding goes by the mask, so any token may stand for it. Trainer makes a list of several eos tokens.
+        given = getattr(config, name)
+        if name != "pad_token_id" and value not in (given if isinstance(given, list) else [given]):
             raise ValueError(
-                f"The config's vocabulary does not fit the tokenizer: {name} is {getattr(config, name)} in the config "
+                f"The config's vocabulary does not fit the tokenizer: {name} is {given} in the config "
                 f"and {value} in the tokenizer. Leave it out of the config, or use the matching tokenizer."
             )
 

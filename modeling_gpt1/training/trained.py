@@ -10,9 +10,9 @@ from ..data.columns import ColumnOptions, has_pair
 from ..data.tables import Table
 from ..data.task_data import TaskData
 from ..files import write_json
-from ..model.config import GPT1Config
-from ..model.heads import GPT1ForMultipleChoice, GPT1ForSequenceClassification
-from ..model.tokenizer import GPT1Tokenizer
+from ..model.architecture_gpt1 import GPT1ForMultipleChoice, GPT1ForSequenceClassification
+from ..model.configuration_gpt1 import GPT1Config
+from ..model.tokenization_gpt1 import GPT1Tokenizer
 from .evaluation import score_split, task_trainer
 from .runs import RECORD, RESULTS
 

@@ -16,7 +16,7 @@ def plain_score(model, context, text):
     return values[len(values) - len(text) :, 0].tolist()
 
 
-@pytest.mark.parametrize("settings", [{}, {"lstm_size": 8}])
+@pytest.mark.parametrize("settings", [{}, {"lstm_size": 8}, {"packing": False}])
 @pytest.mark.parametrize("batch_size", [1, 3, 64])
 def test_scores_equal_those_of_one_row_at_a_time(tokenizer, settings, batch_size):
     model, rng = make(GPT1ForCausalLM, vocab_size=len(tokenizer), **settings), random.Random(batch_size)

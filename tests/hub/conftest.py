@@ -2,7 +2,6 @@ import shutil
 import threading
 from types import SimpleNamespace
 
-import httpx2
 import huggingface_hub
 import pytest
 import transformers
@@ -37,7 +36,8 @@ def hub(monkeypatch, tmp_path):
     def stay_on_loopback(request):
         assert str(request.url).startswith(server.url)
 
-    huggingface_hub.set_client_factory(lambda: httpx2.Client(event_hooks={"request": [stay_on_loopback]}))
+    client = type(huggingface_hub.get_session())  # of httpx or httpx2, by the release
+    huggingface_hub.set_client_factory(lambda: client(event_hooks={"request": [stay_on_loopback]}))
     yield server
     huggingface_hub.set_client_factory(_http.default_client_factory)
     server.shutdown()

@@ -25,6 +25,8 @@ KINDS = {
     "classifier": ("GPT1ForSequenceClassification", {"id2label": {0: "no", 1: "yes", 2: "maybe"}}),
     "similarity": ("GPT1ForSequenceClassification", {"num_labels": 1, "symmetric": True}),
     "multiple_choice": ("GPT1ForMultipleChoice", {}),
+    "tagger": ("GPT1ForTokenClassification", {"id2label": {0: "O", 1: "B-PET", 2: "I-PET"}}),
+    "span_finder": ("GPT1ForQuestionAnswering", {}),
 }
 
 

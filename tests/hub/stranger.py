@@ -6,7 +6,8 @@ from pathlib import Path
 import torch
 import transformers
 
-AUTO_CLASSES = ("AutoModel", "AutoModelForCausalLM", "AutoModelForSequenceClassification", "AutoModelForMultipleChoice")
+HEADS = ("CausalLM", "SequenceClassification", "MultipleChoice", "TokenClassification", "QuestionAnswering")
+AUTO_CLASSES = ("AutoModel", *(f"AutoModelFor{head}" for head in HEADS))
 
 
 def outputs(source, **trust):
@@ -18,6 +19,8 @@ def outputs(source, **trust):
         model = getattr(transformers, name).from_pretrained(source, **trust)
         assert model.get_output_embeddings() is None or model.lm_head.weight is model.get_input_embeddings().weight
         results[name] = model(**{key: x[None] if "Choice" in name else x for key, x in batch.items()})[0].detach()
+        if model.can_generate():
+            results["text"] = model.generate(**batch, max_new_tokens=3)
     (result,) = transformers.pipeline("text-classification", source, **trust)("The cat sat.")
     return results | {"pipeline": torch.tensor(result["score"])}
 

@@ -3,7 +3,14 @@ import re
 import pytest
 from huggingface_hub import ModelCard
 
-from modeling_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1ForSequenceClassification, GPT1Model
+from modeling_gpt1 import (
+    GPT1ForCausalLM,
+    GPT1ForMultipleChoice,
+    GPT1ForQuestionAnswering,
+    GPT1ForSequenceClassification,
+    GPT1ForTokenClassification,
+    GPT1Model,
+)
 from modeling_gpt1.files import write_json
 from modeling_gpt1.hub.card import is_untouched, write_card
 
@@ -49,6 +56,8 @@ def test_any_edit_makes_a_card_the_users(base):
         (GPT1ForSequenceClassification, {}, "LABEL_"),
         (GPT1ForSequenceClassification, {"symmetric": True, "num_labels": 1}, "score"),
         (GPT1ForMultipleChoice, {}, "tensor"),
+        (GPT1ForTokenClassification, {}, "entity"),
+        (GPT1ForQuestionAnswering, {}, "\n"),
     ],
 )
 def test_the_snippet_runs(gpt1, hub, base, framing, tmp_path, capsys, model_class, settings, printed):

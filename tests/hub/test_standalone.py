@@ -1,12 +1,13 @@
 """A checkpoint works for someone who has never heard of the package."""
 
+import shutil
 import subprocess
 import sys
 
-import pytest
 import torch
+from transformers.dynamic_module_utils import get_relative_imports
 
-from modeling_gpt1.model.standalone import AUTO_CLASSES, code_files
+from modeling_gpt1.model.checkpoints_gpt1 import AUTO_CLASSES, MODEL_CODE, TOKENIZER_CODE, code_files
 
 from ..tiny import ROOT, assert_same_weights, read_json
 from . import stranger
@@ -28,11 +29,41 @@ def test_a_stranger_gets_our_results_from_the_hub_and_a_folder_and_saves_it_whol
 def test_trainers_checkpoints_hold_the_code_and_a_complete_auto_map(classifier):
     folder = next(classifier.glob("checkpoint-*"))
     assert read_json(folder / "config.json")["auto_map"].keys() == AUTO_CLASSES.keys()
-    assert all((folder / path.name).read_bytes() == path.read_bytes() for path in code_files())
+    sources = list((ROOT / "modeling_gpt1/model").glob("*_gpt1.py"))
+    assert {path.name for path in folder.glob("*.py")} == {path.name for path in sources}
+    assert all((folder / path.name).read_text().startswith(path.read_text()) for path in sources)
 
 
-def test_saving_does_not_overwrite_a_users_module(language_model, tmp_path):
-    (tmp_path / "config.py").write_text("mine")
-    with pytest.raises(FileExistsError, match=r"config\.py"):
-        language_model.save_pretrained(tmp_path)
-    assert (tmp_path / "config.py").read_text() == "mine"
+def test_each_entry_imports_all_of_its_files_itself():
+    for module in (MODEL_CODE, TOKENIZER_CODE):
+        direct = get_relative_imports(ROOT / f"modeling_gpt1/model/{module}.py")
+        assert {path.stem for path in code_files(module)} == {module, *direct}
+
+
+def test_a_script_beside_a_checkpoint_still_imports_the_package(base, tmp_path):
+    folder = shutil.copytree(base, tmp_path / "project")
+    (folder / "train.py").write_text("from modeling_gpt1 import GPT1Model; GPT1Model.from_pretrained('.')")
+    subprocess.run([sys.executable, "train.py"], cwd=folder, check=True)
+
+
+def test_saving_overwrites_nothing_of_the_users(language_model, tokenizer, tmp_path, caplog):
+    language_model.save_pretrained(tmp_path)
+    edited = tmp_path / f"{MODEL_CODE}.py"
+    theirs = {tmp_path / name: "mine" for name in ("config.py", "backbone.py", "tokenization_gpt1.py")}
+    theirs[edited] = edited.read_text().replace("tanh", "none")
+    for path, text in theirs.items():
+        path.write_text(text)
+    for part in (language_model, tokenizer):
+        part.save_pretrained(tmp_path)
+    assert {path: path.read_text() for path in theirs} == theirs
+    assert f"{edited} was edited" in caplog.text
+
+
+def test_saving_replaces_an_earlier_releases_code(language_model, tmp_path, monkeypatch):
+    (tmp_path / "kernels_gpt1.py").write_text("earlier = True\n")
+    with monkeypatch.context() as patch:
+        patch.setattr("modeling_gpt1.model.checkpoints_gpt1.code_files", lambda _: [tmp_path / "kernels_gpt1.py"])
+        language_model.save_pretrained(tmp_path / "model")
+    assert "earlier" in (tmp_path / "model/kernels_gpt1.py").read_text()
+    language_model.save_pretrained(tmp_path / "model")
+    assert "earlier" not in (tmp_path / "model/kernels_gpt1.py").read_text()

@@ -3,8 +3,12 @@
 import shutil
 
 import pytest
+import torch
+from transformers import Trainer, TrainerState, TrainingArguments
 
-from ..tiny import read_json
+from modeling_gpt1 import GPT1Config, GPT1ForMultipleChoice
+
+from ..tiny import read_json, weights
 from .stored import FOLDER, KINDS, finetune, outputs
 
 each_set = pytest.mark.parametrize("stored", sorted(FOLDER.iterdir()), ids=lambda path: path.name)
@@ -15,8 +19,11 @@ def assert_expected(folder, stored, kind):
     assert outputs(folder) == expected | {"values": pytest.approx(expected["values"], abs=1e-4)}
 
 
-@each_set
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("stored", "kind"),
+    [(path.parent, path.name) for path in sorted(FOLDER.glob("*/*")) if path.name in KINDS],
+    ids=lambda value: getattr(value, "name", value),
+)
 def test_a_checkpoint_gives_its_outputs(stored, kind):
     assert_expected(stored / kind, stored, kind)
 
@@ -27,3 +34,14 @@ def test_an_unfinished_run_resumes_to_its_weights(stored, tmp_path, caplog):
     finetune(stored, run)
     assert "Resuming from" in caplog.text
     assert_expected(max(run.glob("checkpoint-*")), stored, "run")
+
+
+def test_trainer_resumes_format_1s_multiple_choice_layer(tmp_path):
+    folder = FOLDER / "format-1/multiple_choice"
+    model = GPT1ForMultipleChoice(GPT1Config.from_pretrained(folder))
+    rows = [{"input_ids": torch.ones(2, 3, dtype=torch.long), "labels": 0}]
+    args = TrainingArguments(tmp_path, learning_rate=0, max_steps=1, use_cpu=True, save_strategy="no")
+    checkpoint = shutil.copytree(folder, tmp_path / "checkpoint-0")
+    TrainerState(train_batch_size=8).save_to_json(checkpoint / "trainer_state.json")
+    Trainer(model, args, train_dataset=rows).train(resume_from_checkpoint=str(checkpoint))
+    assert torch.equal(model.classifier.weight, weights(folder)["choice_classifier.weight"])

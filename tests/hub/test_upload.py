@@ -4,13 +4,13 @@ from huggingface_hub import upload_file
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments, pipeline
 
-from modeling_gpt1.model.standalone import code_files
+from modeling_gpt1.model.checkpoints_gpt1 import MODEL_CODE, TOKENIZER_CODE, code_files
 
 from ..tiny import weights
 from .server import TOKEN
 
 REPO = "user/tiny"
-CODE = {path.name for path in code_files()}
+CODE = {path.name for path in code_files(MODEL_CODE) + code_files(TOKENIZER_CODE)}
 OWN_FILES = CODE | {"README.md", "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"}
 
 

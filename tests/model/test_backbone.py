@@ -4,7 +4,7 @@ from torch.testing import assert_close
 
 from modeling_gpt1 import GPT1Config, GPT1ForCausalLM, GPT1Model
 
-from ..tiny import VOCAB, make, pad
+from ..tiny import PAD, VOCAB, make, pad
 
 ROWS = [[3, 9, 4], [7, 1, 8, 2, 6, 5, 11, 12]]
 KINDS = [{"attn_implementation": "eager"}, {"attn_implementation": "sdpa"}, {"lstm_size": 24}]
@@ -74,10 +74,32 @@ def test_hidden_states_and_attentions_come_for_each_block():
 
 
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])
-def test_a_cache_continues_by_several_tokens(attention):
+@pytest.mark.parametrize("name", ["cache", "past_key_values"])
+def test_a_cache_continues_by_several_tokens_under_either_name(attention, name):
     model, ids = make(GPT1ForCausalLM, attn_implementation=attention), torch.tensor(ROWS[1:])
-    cache = model(ids[:, :3]).cache
-    assert_close(model(ids[:, 3:], cache=cache).logits, model(ids).logits[:, 3:])
+    assert_close(model(ids[:, 3:], **{name: model(ids[:, :3])[1]}).logits, model(ids).logits[:, 3:])
+    continued = model.generate(ids, max_new_tokens=4, **{name: model(ids[:, :3])[1]})
+    assert torch.equal(continued, model.generate(ids, max_new_tokens=4))
+
+
+def test_training_mode_makes_no_cache_unasked():
+    assert list(make(GPT1ForCausalLM).train()(torch.tensor(ROWS[1:]))) == ["logits"]
+
+
+@every_kind
+def test_padding_within_a_row_is_passed_over(kind):
+    model = make(GPT1Model, **kind)
+    assert_close(model(**pad([[3, 9, PAD, PAD, 4]]))[0][0, -1], model(torch.tensor(ROWS[:1]))[0][0, -1])
+
+
+def test_token_type_ids_are_added_on_request_and_never_ignored_silently(warned):
+    ids, types = torch.tensor(ROWS[1:]), torch.tensor([[20] * 4 + [21] * 4])
+    model = make(GPT1Model)
+    assert_close(model(ids, token_type_ids=types)[0], model(ids)[0])
+    assert "token_types=True" in warned[0]
+    model = make(GPT1Model, token_types=True)
+    embeds = model.embed_tokens(ids) + model.embed_tokens(types)
+    assert_close(model(ids, token_type_ids=types)[0], model(inputs_embeds=embeds)[0])
 
 
 def test_logits_to_keep_keeps_the_last():

@@ -7,11 +7,20 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from modeling_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1ForSequenceClassification, GPT1Model
+from modeling_gpt1 import (
+    GPT1ForCausalLM,
+    GPT1ForMultipleChoice,
+    GPT1ForQuestionAnswering,
+    GPT1ForSequenceClassification,
+    GPT1ForTokenClassification,
+    GPT1Model,
+)
 
 from ..tiny import EXTRACT, START, VOCAB, make, pad
 
-WITH_LOSS = [GPT1ForCausalLM, GPT1ForSequenceClassification, GPT1ForMultipleChoice]
+TIED = [GPT1ForCausalLM, GPT1ForSequenceClassification, GPT1ForMultipleChoice]
+WITH_LOSS = [*TIED, GPT1ForTokenClassification, GPT1ForQuestionAnswering]
+every_tied = pytest.mark.parametrize("model_class", TIED)
 every_class = pytest.mark.parametrize("model_class", [GPT1Model, *WITH_LOSS])
 every_loss = pytest.mark.parametrize("model_class", WITH_LOSS)
 
@@ -19,6 +28,10 @@ every_loss = pytest.mark.parametrize("model_class", WITH_LOSS)
 def inputs(model_class, labelled=False):
     batch = pad([[START, 3, 4, EXTRACT], [START, 3, 5, 6, 7, EXTRACT]])
     labels = batch["input_ids"] if model_class is GPT1ForCausalLM else torch.tensor([1, 0])
+    if model_class is GPT1ForTokenClassification:
+        labels = batch["input_ids"] % 2
+    if model_class is GPT1ForQuestionAnswering and labelled:
+        return batch | {"start_positions": labels, "end_positions": labels + 2}
     if model_class is GPT1ForMultipleChoice:
         batch, labels = {name: values[None] for name, values in batch.items()}, labels[:1]
     return batch | ({"labels": labels} if labelled else {})
@@ -32,7 +45,7 @@ def test_saving_and_loading_changes_no_tensor(model_class, shard, tmp_path):
     loaded, report = model_class.from_pretrained(tmp_path, output_loading_info=True)
     assert not any(report.values())
     assert_close(loaded.state_dict(), model.state_dict(), atol=0, rtol=0)
-    assert model_class is GPT1Model or loaded.lm_head.weight is loaded.model.embed_tokens.weight
+    assert model_class not in TIED or loaded.lm_head.weight is loaded.model.embed_tokens.weight
 
 
 @every_class
@@ -41,7 +54,8 @@ def test_each_class_loads_the_backbone_of_any_other(model_class, source, tmp_pat
     model = make(source)
     model.save_pretrained(tmp_path)
     loaded, report = model_class.from_pretrained(tmp_path, output_loading_info=True)
-    assert all("classifier" in name for name in report["missing_keys"])
+    own_head = {name for name in loaded.state_dict() if name.startswith(("classifier", "qa_outputs"))}
+    assert set(report["missing_keys"]) == (set() if source is model_class else own_head)
     assert_close(loaded.base_model.state_dict(), model.base_model.state_dict(), atol=0, rtol=0)
     assert all(value.isfinite().all() for value in loaded.parameters())
 
@@ -64,7 +78,7 @@ def test_a_model_survives_copying_and_pickling(model_class):
         assert_close(twin(**batch)[0], model(**batch)[0])
 
 
-@every_loss
+@every_tied
 @pytest.mark.parametrize("size", [VOCAB + 7, VOCAB + 30])
 def test_resizing_keeps_the_rows_and_the_tie(model_class, size):
     model = make(model_class)
@@ -76,7 +90,7 @@ def test_resizing_keeps_the_rows_and_the_tie(model_class, size):
     assert model.train()(**inputs(model_class, labelled=True)).loss.isfinite()
 
 
-@every_loss
+@every_tied
 def test_embeddings_can_be_untied(model_class, tmp_path):
     make(model_class, tie_word_embeddings=False).save_pretrained(tmp_path)
     model = model_class.from_pretrained(tmp_path)
@@ -90,7 +104,7 @@ def test_checkpointing_changes_no_gradient_even_with_dropout(model_class, reentr
     for checkpointing in (False, True):
         model = make(model_class, attention_dropout=0.2, residual_dropout=0.2).train()
         if checkpointing:
-            model.activation_checkpointing_enable({"use_reentrant": reentrant})
+            model.gradient_checkpointing_enable({"use_reentrant": reentrant})
         model(**inputs(model_class, labelled=True)).loss.backward()
         gradients.append({name: value.grad for name, value in model.named_parameters()})
     assert all(value is not None for value in gradients[0].values())

@@ -1,5 +1,7 @@
 """Each fast path against the plain operation, and what a GPU needs of the model, checked on the CPU."""
 
+import runpy
+
 import pytest
 import torch
 from torch.nn import functional as F
@@ -7,7 +9,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from modeling_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice
-from modeling_gpt1.model import cpu, lm_head
+from modeling_gpt1.model import kernels_gpt1 as kernels
 
 from ..tiny import EXTRACT, make, pad
 
@@ -26,40 +28,65 @@ def _seeded():
 
 @pytest.mark.parametrize("shape", [(1, 24), (5, 24), (2, 7, 24), (2, 70, 24)])
 def test_linear_equals_torchs(shape, monkeypatch):
-    monkeypatch.setattr(cpu, "_MOST_ONEDNN_ROWS", torch.inf)  # whatever this CPU would choose
+    monkeypatch.setattr(kernels, "_MOST_ONEDNN_ROWS", torch.inf)  # whatever this CPU would choose
     inputs = [torch.randn(size, requires_grad=True) for size in (shape, (40, 24), (40,))]
-    assert_same_with_gradients(cpu.linear(*inputs), F.linear(*inputs), inputs)
+    assert_same_with_gradients(kernels.linear(*inputs), F.linear(*inputs), inputs)
 
 
 def test_the_model_is_the_same_with_either_library(monkeypatch):
     model, ids = make(GPT1ForCausalLM), torch.randint(40, (2, 9))
-    monkeypatch.setattr(cpu, "_MOST_ONEDNN_ROWS", torch.inf)
+    monkeypatch.setattr(kernels, "_MOST_ONEDNN_ROWS", torch.inf)
     through_onednn = model(ids).logits
-    monkeypatch.setattr(cpu, "_MOST_ONEDNN_ROWS", 0)
+    monkeypatch.setattr(kernels, "_MOST_ONEDNN_ROWS", 0)
     assert_same_with_gradients(through_onednn, model(ids).logits, list(model.parameters()))
 
 
+@pytest.mark.parametrize("training", [False, True])
+def test_the_blocks_reach_the_kernels(training, monkeypatch):
+    monkeypatch.setattr(kernels, "_MOST_ONEDNN_ROWS", torch.inf)
+    model = make(GPT1ForCausalLM, attention_dropout=0.1).train(training)
+    with torch.profiler.profile() as profile:
+        model(torch.randint(40, (2, 9)))
+    names = [event.name for event in profile.events()]
+    assert names.count("mkldnn::_linear_pointwise") == 2 * 4 + 1
+    assert ("aten::scaled_dot_product_attention" in names) != training
+
+
+def test_the_model_runs_on_a_torch_without_the_private_and_recent_names(monkeypatch):
+    monkeypatch.delattr(torch.cpu, "get_capabilities", raising=False)
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.ops, "mkldnn", object())
+        patch.delattr(torch._C, "_are_functorch_transforms_active")
+        fallbacks = runpy.run_path(kernels.__file__)
+    model, ids = make(GPT1ForMultipleChoice).train(), torch.randint(40, (2, 2, 9))
+    expected = model(ids, labels=torch.tensor([0, 1])).loss
+    for name in ("_onednn_linear", "_in_torch_func", "_MOST_ONEDNN_ROWS"):
+        monkeypatch.setattr(kernels, name, fallbacks[name])
+    assert_same_with_gradients(model(ids, labels=torch.tensor([0, 1])).loss, expected, list(model.parameters()))
+
+
 def test_dropout_drops_its_share_independently_and_keeps_the_mean():
-    result = cpu.dropout(torch.ones(250_000, 4), 0.1, training=True)
+    result = kernels.dropout(torch.ones(250_000, 4), 0.1, training=True)
     dropped = (result == 0).float()
     assert_close(dropped.mean(0), torch.full((4,), 0.1), atol=3e-3, rtol=0)
     assert_close(dropped.T.corrcoef(), torch.eye(4), atol=0.01, rtol=0)  # these four share a random number
     assert result.mean().item() == pytest.approx(1, abs=2e-3)
-    assert cpu.dropout(result, 0.1, training=False) is result
+    assert kernels.dropout(result, 0.1, training=False) is result
 
 
 @pytest.mark.parametrize("masked", [False, True])
-def test_tiled_attention_equals_sdpa(masked):
+def test_tiled_attention_equals_sdpa(masked, monkeypatch):
     inputs = [torch.randn(2, 2, 300, 8, requires_grad=True) for _ in range(3)]
     mask = ((torch.rand(2, 1, 300, 300) > 0.3) | torch.eye(300, dtype=torch.bool)).tril() if masked else None
-    ours, _ = cpu.attention_with_dropout(None, *inputs, mask, dropout=0.0, scaling=8**-0.5)
-    plain = F.scaled_dot_product_attention(*inputs, mask, is_causal=not masked).transpose(1, 2)
+    plain = F.scaled_dot_product_attention(*inputs, mask, is_causal=not masked)
+    monkeypatch.setattr(F, "scaled_dot_product_attention", None)
+    ours = kernels.attention(*inputs, mask, dropout_p=1e-12, scale=8**-0.5, is_causal=not masked)
     assert_same_with_gradients(ours, plain, inputs)
 
 
 @pytest.mark.parametrize("count", [None, 40])
 def test_the_chunked_loss_equals_the_loss_from_logits(count, monkeypatch):
-    monkeypatch.setattr(lm_head, "_CPU_TILE", (5, 16))
+    monkeypatch.setattr(kernels, "_CPU_TILE", (5, 16))
     model, ids = make(GPT1ForCausalLM).train(), torch.randint(40, (3, 9))
     batch = {"input_ids": ids, "labels": ids.masked_fill(ids < 10, -100), "num_items_in_batch": count}
     ours = model(**batch, skip_logits=True)

@@ -8,7 +8,6 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from modeling_gpt1 import GPT1ForMultipleChoice, GPT1ForSequenceClassification
-from modeling_gpt1.model import heads
 
 from ..tiny import DELIM, EXTRACT, START, make, pad
 
@@ -48,8 +47,9 @@ def choices_batch(examples, side="right"):
 @pytest.mark.parametrize(
     "settings", [{"num_labels": 3}, {"num_labels": 1, "symmetric": True}, {"symmetric": True}, {"lstm_size": 8}]
 )
-def test_sequence_classification_equals_its_twin(seed, side, settings):
-    rng, model = random.Random(seed), make(GPT1ForSequenceClassification, **settings).train()
+@pytest.mark.parametrize("packing", [True, False])
+def test_sequence_classification_equals_its_twin(seed, side, settings, packing):
+    rng, model = random.Random(seed), make(GPT1ForSequenceClassification, packing=packing, **settings).train()
     pairs = [(words(rng, 30), words(rng)) for _ in range(6)]
     examples = [
         [[START, *a, DELIM, *b, EXTRACT], [START, *b, DELIM, *a, EXTRACT]][: 1 + model.config.symmetric]
@@ -69,8 +69,9 @@ def test_sequence_classification_equals_its_twin(seed, side, settings):
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("side", ["left", "right"])
 @pytest.mark.parametrize("settings", [{}, {"attn_implementation": "eager"}, {"lstm_size": 8}])
-def test_multiple_choice_equals_its_twin(seed, side, settings):
-    rng, model = random.Random(seed), make(GPT1ForMultipleChoice, **settings).train()
+@pytest.mark.parametrize("packing", [True, False])
+def test_multiple_choice_equals_its_twin(seed, side, settings, packing):
+    rng, model = random.Random(seed), make(GPT1ForMultipleChoice, packing=packing, **settings).train()
     contexts = [words(rng, 45) for _ in range(5)]
     examples = [[[START, *c, DELIM, *words(rng, 4), EXTRACT] for _ in range(rng.randint(2, 4))] for c in contexts]
     examples[0][1] = examples[0][0]
@@ -79,7 +80,7 @@ def test_multiple_choice_equals_its_twin(seed, side, settings):
     output = model(**choices_batch(examples, side), labels=labels)
 
     states, auxiliary = read_plainly(model, examples)
-    scores = [model.choice_classifier(rows)[:, 0] for rows in states]
+    scores = [model.classifier(rows)[:, 0] for rows in states]
     for ours, theirs in zip(output.logits, scores, strict=True):
         assert_close(ours[: len(theirs)], theirs)
         assert not ours.softmax(0)[len(theirs) :].any()  # a missing choice
@@ -87,21 +88,101 @@ def test_multiple_choice_equals_its_twin(seed, side, settings):
     assert_same_training(model, output.loss, task_loss + auxiliary)
 
 
-def test_a_shared_context_and_padding_are_not_computed():
-    model, seen = make(GPT1ForMultipleChoice), []
-    model.model.layers[0].mlp.register_forward_pre_hook(lambda _, args: seen.append(args[0].shape[:2].numel()))
-    model(**choices_batch([[[START, 1, 2, 3, DELIM, answer, EXTRACT] for answer in (5, 6, 7)], [[START, 9, EXTRACT]]]))
-    assert seen == [5 + 3 * 2 + 3]
+@pytest.mark.parametrize(
+    ("training", "setting", "argument", "packed"),
+    [
+        (True, None, None, True),
+        (False, None, None, False),
+        (True, False, None, False),
+        (False, True, None, True),
+        (True, True, False, False),
+        (False, False, True, True),
+    ],
+)
+def test_packing_skips_padding_and_shared_contexts_in_training_or_on_request(training, setting, argument, packed):
+    model, seen = make(GPT1ForMultipleChoice, packing=setting).train(training), []
+    model.model.layers[0].mlp.register_forward_pre_hook(lambda _, args: seen.append(args[0].shape[:2]))
+    examples = [[[START, 1, 2, 3, DELIM, answer, EXTRACT] for answer in (5, 6, 7)], [[START, 9, EXTRACT]]]
+    model(**choices_batch(examples), packing=argument)
+    assert seen == [(1, 5 + 3 * 2 + 3) if packed else (6, 7)]
 
 
-def test_hidden_states_and_attentions_come_back_in_the_inputs_layout():
-    model = make(GPT1ForMultipleChoice, attn_implementation="eager")
+@pytest.mark.parametrize("training", [False, True])
+def test_hidden_states_and_attentions_come_back_in_the_inputs_layout(training):
+    model = make(GPT1ForMultipleChoice, attn_implementation="eager").train(training)
     batch = choices_batch([[[START, 1, 2, DELIM, 5, EXTRACT], [START, 1, 2, DELIM, 6, 7, EXTRACT]]], "left")
     wanted = {"output_hidden_states": True, "output_attentions": True}
     ours, plain = model(**batch, **wanted), model.model(**{k: v[0] for k, v in batch.items()}, **wanted)
-    real = batch["attention_mask"][0]
-    assert_close(ours.hidden_states, tuple(x * real[..., None] for x in plain.hidden_states))
-    assert_close(ours.attentions, tuple(x * real[:, None, :, None] for x in plain.attentions))
+    assert_close((ours.hidden_states, ours.attentions), (plain.hidden_states, plain.attentions))
+
+
+def test_a_symmetric_models_states_have_the_given_rows_first():
+    model = make(GPT1ForSequenceClassification, symmetric=True)
+    batch = pad([[START, 1, 2, DELIM, 3, EXTRACT], [START, 4, DELIM, 5, EXTRACT]])
+    assert_close(model(**batch, output_hidden_states=True).hidden_states[-1][:2], model.model(**batch)[0])
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_positions_and_embeddings_follow_their_rows(symmetric):
+    model, batch = make(GPT1ForSequenceClassification, symmetric=symmetric), pad([[START, 1, 2, DELIM, 3, EXTRACT]] * 2)
+    positions = torch.arange(6) + torch.tensor([[0], [7]])
+    given = model(inputs_embeds=model.model.embed_tokens(batch["input_ids"]), position_ids=positions).logits
+    assert_close(given[0], model(**batch).logits[0])
+    model.model.embed_positions.weight.data = model.model.embed_positions.weight.data.roll(-7, dims=0)
+    assert_close(given[1], model(**batch).logits[1])
+
+
+def test_choices_may_come_as_rows_and_take_positions():
+    model = make(GPT1ForMultipleChoice)
+    batch = choices_batch([[[START, n, answer, EXTRACT] for answer in (5, 6, 7)] for n in (1, 2)])
+    rows = {name: x.flatten(0, 1) for name, x in batch.items()}
+    assert_close(model(**rows, num_choices=3).logits, model(**batch, position_ids=torch.arange(4)).logits)
+    assert not torch.allclose(model(**batch, position_ids=torch.arange(4) + 1).logits, model(**batch).logits)
+    for choices in (None, 4):
+        with pytest.raises(ValueError, match=r"takes \(batch, choices, length\)"):
+            model(**rows, num_choices=choices)
+
+
+@pytest.mark.parametrize("packing", [True, False])
+@pytest.mark.parametrize("settings", [{}, {"lstm_size": 8}])
+def test_a_blank_text_gets_the_bias_whatever_its_batch(packing, settings):
+    model = make(GPT1ForSequenceClassification, packing=packing, **settings).train()
+    model.classifier.bias.data = torch.tensor([1.0, 2.0])
+    alone = model(**pad([[START, 1, EXTRACT]])).logits[0]
+    for batch in (pad([[], [START, 1, EXTRACT]]), pad([[], [START, 1, EXTRACT]], "left"), pad([[], []])):
+        output = model(**batch, labels=torch.tensor([0, 1]))
+        output.loss.backward()
+        assert_close(output.logits[0], model.classifier.bias)
+        assert_close(output.logits[1], alone if batch["input_ids"].numel() else model.classifier.bias)
+    assert all(x.grad.isfinite().all() for x in model.parameters())
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("settings", [{}, {"pad_token_id": EXTRACT}, {"eos_token_id": [EXTRACT, 40]}])
+def test_a_framed_text_padded_with_extract_needs_no_mask(side, settings):
+    model, batch = (
+        make(GPT1ForSequenceClassification, **settings),
+        pad([[START, EXTRACT], [START, 1, 2, EXTRACT]], side),
+    )
+    assert_close(model(batch["input_ids"].where(batch["attention_mask"] == 1, EXTRACT)).logits, model(**batch).logits)
+
+
+def test_a_training_pass_that_cannot_have_the_auxiliary_loss_says_why(warned):
+    model, ids = make(GPT1ForSequenceClassification).train(), torch.tensor([[START, 1, EXTRACT]])
+    model(ids)
+    model(inputs_embeds=model.model.embed_tokens(ids), labels=torch.tensor([0]))
+    assert ["no labels" in warned[0], "embeddings" in warned[1]] == [True, True]
+    alone, both = model(ids, auxiliary_loss=True).loss, model(ids, labels=torch.tensor([0])).loss
+    assert_close(both - alone, model.eval()(ids, labels=torch.tensor([0])).loss)
+    model(ids)
+    make(GPT1ForSequenceClassification, lm_loss_weight=0).train()(ids)
+    assert len(warned) == 2
+
+
+def test_the_multiple_choice_layer_answers_to_its_former_name():
+    model, layer = make(GPT1ForMultipleChoice), torch.nn.Linear(16, 1)
+    model.choice_classifier = layer
+    assert model.choice_classifier is model.classifier is layer
 
 
 @pytest.mark.parametrize(("training", "weight"), [(False, 0.5), (True, 0.0)])
@@ -119,14 +200,12 @@ def test_a_questions_choices_share_one_classifier_dropout_mask():
     assert logits[0, 0] != logits[1, 0]
 
 
-def test_unframed_input_gets_a_warning_that_names_the_flag(monkeypatch):
-    warnings = []
-    monkeypatch.setattr(heads.logger, "warning_once", warnings.append)
+def test_unframed_input_gets_a_warning_that_names_the_flag(warned):
     model = make(GPT1ForSequenceClassification)
     model(torch.tensor([[START, 1, EXTRACT]]))
-    assert not warnings
+    assert not warned
     model(torch.tensor([[1, 2]]))
-    assert "task_tokens=True" in warnings[0]
+    assert "task_tokens=True" in warned[0]
 
 
 def test_a_symmetric_model_refuses_a_single_text():

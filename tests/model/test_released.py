@@ -3,13 +3,15 @@
 import pytest
 import torch
 from torch.testing import assert_close
-from transformers import OpenAIGPTLMHeadModel
+from transformers import OpenAIGPTLMHeadModel, pipeline
 
 from modeling_gpt1 import (
     RELEASED_MODEL,
     GPT1ForCausalLM,
     GPT1ForMultipleChoice,
+    GPT1ForQuestionAnswering,
     GPT1ForSequenceClassification,
+    GPT1ForTokenClassification,
     GPT1Model,
     GPT1Tokenizer,
 )
@@ -52,7 +54,9 @@ def test_greedy_generation_equals_stocks(ours, stock, tokenizer):
         (GPT1Model, set()),
         (GPT1ForCausalLM, set()),
         (GPT1ForSequenceClassification, {"classifier.weight", "classifier.bias"}),
-        (GPT1ForMultipleChoice, {"choice_classifier.weight", "choice_classifier.bias"}),
+        (GPT1ForMultipleChoice, {"classifier.weight", "classifier.bias"}),
+        (GPT1ForTokenClassification, {"classifier.weight", "classifier.bias"}),
+        (GPT1ForQuestionAnswering, {"qa_outputs.weight", "qa_outputs.bias"}),
     ],
 )
 def test_each_class_loads_them_and_only_a_classifier_is_new(model_class, new, ours, tokenizer):
@@ -61,3 +65,10 @@ def test_each_class_loads_them_and_only_a_classifier_is_new(model_class, new, ou
     assert not any(report.values())
     assert len(tokenizer) == model.config.vocab_size == 40482
     assert torch.equal(model.get_input_embeddings().weight, ours.lm_head.weight)
+
+
+def test_generation_needs_no_prompt_and_never_fails_at_the_end_of_the_context(ours, tokenizer):
+    assert tokenizer.decode(ours.generate(max_new_tokens=5)[0], skip_special_tokens=True).strip()
+    prompt = "She opened the door. " * 101
+    (result,) = pipeline("text-generation", ours, tokenizer=tokenizer)(prompt, return_tensors=True)
+    assert len(result["generated_token_ids"]) == 512

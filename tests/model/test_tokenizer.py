@@ -4,10 +4,13 @@ import random
 from pathlib import Path
 
 import pytest
-from tokenizers import Tokenizer
+from tokenizers import AddedToken, Tokenizer, processors
 from transformers import AutoTokenizer
 
 from modeling_gpt1 import RELEASED_MODEL, GPT1Tokenizer
+from modeling_gpt1.data import encode_classification, load_corpus
+
+from ..hub.stored import FOLDER
 
 # Texts written for this project, with the ids that the authors' encoder gives them.
 EDGE_CASES = [json.loads(line) for line in Path(__file__).with_name("edge_cases.jsonl").read_bytes().splitlines()]
@@ -88,3 +91,109 @@ def test_a_long_run_of_one_thing_is_tokenized(tokenizer, piece):
 def test_an_added_token_is_found_wherever_it_stands(tokenizer, word, special):
     tokenizer.add_tokens([word], special_tokens=special)
     assert tokenizer.encode(f"{word} {word}, a ({word}) and {word}.").count(len(tokenizer) - 1) == 4
+
+
+def reloaded(tokenizer, folder):
+    tokenizer.save_pretrained(folder)
+    return GPT1Tokenizer.from_pretrained(folder)
+
+
+def own_frame(tokenizer):
+    tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing("$A", "$B $A:1")
+
+
+CHANGES = [
+    lambda t: t.add_tokens(["zorbix", "New York", "<x>", "cat"]),
+    lambda t: t.add_tokens(["\t", "\n"]),
+    lambda t: t.add_tokens(["<e1>"], special_tokens=True),
+    lambda t: t.add_tokens([AddedToken("<user>", lstrip=True, special=True, normalized=False)]),
+    lambda t: t.add_special_tokens({"pad_token": "[PAD]"}),
+    lambda t: t.add_special_tokens({"bos_token": "<s>", "eos_token": "</s>"}),
+    lambda t: t.add_special_tokens({"sep_token": "[SEP]", "extra_special_tokens": ["<user>"]}),
+    lambda t: setattr(t, "pad_token", t.eos_token or "<pad>"),
+    lambda t: setattr(t, "pad_token", "[PAD]"),
+    lambda t: setattr(t, "eos_token", "."),
+    lambda t: setattr(t, "eos_token_id", t.newline_token_id),
+    lambda t: setattr(t, "bos_token", None),
+    lambda t: setattr(t, "task_tokens", not t.task_tokens),
+    lambda t: setattr(t, "add_bos_token", True),
+    lambda t: setattr(t, "add_eos_token", True),
+    lambda t: setattr(t, "split_special_tokens", True),
+    lambda t: setattr(t, "split_special_tokens", False),
+    own_frame,
+]
+MARKED = ["The zorbix <e1> sat.\n<user>\nin New York\t<x> [SEP] [PAD] <s> a cat", "it <extract> is</s>", ""]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_whatever_is_done_to_the_tokens_the_ids_survive_saving(base, tmp_path, seed):
+    rng = random.Random(seed)
+    tokenizer = GPT1Tokenizer.from_pretrained(base, task_tokens=rng.random() < 0.5)
+    for change in [CHANGES[seed % len(CHANGES)], *rng.sample(CHANGES, seed // len(CHANGES))]:
+        change(tokenizer)
+
+    def results(each):
+        ids = each(MARKED, padding=True).input_ids
+        return ids, each(MARKED, MARKED).input_ids, each.batch_decode(ids), len(each), each.special_tokens_map
+
+    expected = results(tokenizer)
+    again = reloaded(tokenizer, tmp_path / "once")
+    for each in (tokenizer, again, reloaded(again, tmp_path / "twice"), pickle.loads(pickle.dumps(tokenizer))):
+        assert results(each) == expected
+
+
+def test_a_users_special_token_is_one_id_beside_the_task_tokens(framing, tmp_path):
+    framing.add_tokens(["<e1>"], special_tokens=True)
+    text = "the <e1> dog <delim>"
+    ids = framing.encode(text)
+    assert (ids.count(len(framing) - 1), ids.count(framing.sep_token_id)) == (1, 0)
+    assert encode_classification(framing, [text])["input_ids"] == [ids]
+    assert len(framing) - 1 not in framing.encode(text, split_special_tokens=True)
+    assert framing.sep_token_id in framing.encode(text, split_special_tokens=False)
+    (tmp_path / "book.txt").write_text(f"{text} " * 20)
+    block = load_corpus(tmp_path / "book.txt", framing, 32).held_out_blocks()[0]["input_ids"]
+    assert (len(framing) - 1 in block, framing.sep_token_id in block) == (True, False)
+
+
+def test_a_spelt_task_token_has_the_ids_of_plain_text(framing):
+    for text in ("a<start>b", "x.<pad>.Y <unk>'s", "<delim><extract> a"):
+        assert framing.encode(text) == framing.encode(text, split_special_tokens=True)
+
+
+def test_an_eos_that_ends_a_text_or_comes_from_a_template_is_the_frames(framing):
+    expected = framing.encode("the cat")
+    assert framing(["the cat<extract>", "the cat\n<extract>"]).input_ids == [expected] * 2
+    framing.chat_template = "{{ bos_token }}{{ messages[0].content }}{{ eos_token }}"
+    assert framing.apply_chat_template([{"role": "user", "content": "the cat"}])["input_ids"] == expected
+
+
+def test_a_new_eos_token_frames_at_once(framing):
+    framing.add_special_tokens({"eos_token": "</s>"})
+    assert framing.encode("a")[-1] == framing.encode("a", "b")[-1] == len(framing) - 1
+
+
+@pytest.mark.parametrize("folder", [None, FOLDER / "format-1/classifier"], ids=["new", "format-1"])
+def test_newlines_beside_a_special_token_stay(tokenizer, folder):
+    tokenizer = GPT1Tokenizer.from_pretrained(folder, task_tokens=False) if folder else tokenizer
+    tokenizer.add_tokens(["<user>"], special_tokens=True)
+    tokens = tokenizer.tokenize("\na \r\n\r\n<user>\n<user>\na\n<extract>\n")
+    assert " ".join(tokens).replace("</w>", "") == "a \n <user> \n <user> \n a \n <extract>"
+
+
+def test_each_tokens_offsets_hold_its_letters(tokenizer):
+    tokenizer.add_tokens(["<user>"], special_tokens=True)
+    rng, pieces = random.Random(0), [*"aS.'\"-$, \n", "he'd've ", "couldn't've ", "gonna ", "<user>", "Mr."]
+    for _ in range(300):
+        text = "".join(rng.choices(pieces, k=8))
+        encoded = tokenizer(text, return_offsets_mapping=True)
+        spans = [text[start:end].lower().strip() for start, end in encoded.offset_mapping]
+        assert spans == [token.removesuffix("</w>").strip() for token in encoded.tokens()]
+
+
+def test_added_words_decode_as_words(tokenizer, tmp_path):
+    tokenizer.add_tokens(["zorbix", "New York", "c++"])
+    text = "the zorbix ran, zorbix's in new york. c++ (zorbix)"
+    ids = tokenizer.encode(text)
+    tokenizer.save_pretrained(tmp_path)
+    assert tokenizer.decode(ids) == Tokenizer.from_file(str(tmp_path / "tokenizer.json")).decode(ids)
+    assert tokenizer.decode(ids).lower().replace("c + +", "c++") == f" {text}"

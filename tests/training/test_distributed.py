@@ -98,9 +98,10 @@ def assert_same_scores(folders):
     [
         "--task cola",
         "--task rte --lm_loss_weight 0",
-        "--task rte --lm_loss_weight 0 --activation_checkpointing",
+        "--task rte --lm_loss_weight 0 --gradient_checkpointing",
         "--task stsb --gradient_accumulation_steps 2",
         "--task race",
+        "--task race --label_smoothing_factor 0.2 --gradient_accumulation_steps 2",
     ],
 )
 def test_fine_tuning_on_trainer(flags, base, data_dir, tmp_path):

@@ -5,10 +5,14 @@ the empty string at the cut (`\\K` forgets what was matched so far), and a space
 """
 
 import re
+from collections.abc import Collection
 
 from tokenizers import Regex, decoders, normalizers, pre_tokenizers
 
 END_OF_WORD = "</w>"
+# The pipeline sees the text between two added tokens alone, and strips its ends. This stands for a newline to keep.
+KEPT_NEWLINE = "\ufdd0"
+NEWLINES = "\n\r\u0085\u2028\u2029"
 
 
 def _any_of(words: str) -> str:
@@ -99,7 +103,7 @@ _STEM = "|".join(rf"{stem}(?=(?:{clitic}){END})" for stem, clitic in _CLITICS.it
 # A quick test, of a word's first two letters, which most words fail.
 _MAY_CONTRACT = r"(?=[Ii]|[Tt]h|[Hh][aeo]|[Ww][aeho]|[Ss]h|[Yy]|[Aa][ir]|[CcDdGgMmNn][aeiou]|[Oo]u|[1-9])"
 CONTRACTIONS = rf" {_MAY_CONTRACT}(?=(?:{_STEM}))(?!{_NO_CONTRACTION}{END})(?:{_STEM})\K"
-SECOND_CONTRACTION = rf"(?<= n't| 'll| 'd)'ve{END}"
+SECOND_CONTRACTION = rf"'(?<= n't'| 'll'| 'd')(?=ve{END})"
 
 # Inside a word: an ellipsis, a symbol, a full stop with no space after it, or a colon between letters.
 _INFIX = r"(?:(?<!\.)\.\.++|\p{So}|(?<=\p{Ll})\.(?=\p{Lu})(?!D\.)|(?<=\p{L})[:<>=](?=\p{L}))"
@@ -111,15 +115,17 @@ def build_normalizer() -> normalizers.Normalizer:
     return normalizers.Sequence(
         [
             normalizers.NFC(),
+            normalizers.Replace(KEPT_NEWLINE, f" {KEPT_NEWLINE} "),
             *(normalizers.Replace(Regex(pattern), plain) for pattern, plain in REPAIRS.items()),
             normalizers.Strip(),
             *(normalizers.Replace(Regex(pattern), " ") for pattern in (MARKS, AFFIXES)),
             normalizers.Prepend(" "),  # a pattern that starts with a space is quick to search for
             normalizers.Replace(Regex(CONTRACTIONS), " "),
-            normalizers.Replace(Regex(SECOND_CONTRACTION), " 've"),
+            normalizers.Replace(Regex(SECOND_CONTRACTION), " '"),
             normalizers.Replace(Regex(INFIXES), " "),
             normalizers.Lowercase(),
             normalizers.Strip(),  # an added token is normalized too, and must not come to include spaces
+            normalizers.Replace(KEPT_NEWLINE, "\n"),
         ]
     )
 
@@ -129,8 +135,8 @@ def build_pre_tokenizer() -> pre_tokenizers.PreTokenizer:
     return pre_tokenizers.CharDelimiterSplit(" ")
 
 
-def build_decoder() -> decoders.Decoder:
-    """Join words as English is written.
+def build_decoder(added: Collection[str] = ()) -> decoders.Decoder:
+    """Join words as English is written. Each of the `added` tokens is a word, as the task tokens are.
 
     A word brings its own leading space, so that decoded new tokens can be appended to a prompt. No rule removes a
     space on account of anything but the next token, so text that a streamer has printed stays right.
@@ -144,4 +150,8 @@ def build_decoder() -> decoders.Decoder:
         r'"[^"\n]*?\K "| "(?= ?(?:\n|\z))(?<=[.!?] ")': '"',  # the second quote on a line closes
         r'(?<![^ \n(])"\K | \z': "",
     }
-    return decoders.Sequence([decoders.Fuse(), *(decoders.Replace(Regex(old), new) for old, new in edits.items())])
+    steps = [decoders.Fuse(), *(decoders.Replace(Regex(old), new) for old, new in edits.items())]
+    if added:
+        whole = Regex(rf"\A(?:{'|'.join(map(re.escape, sorted(added)))})\z\K")
+        steps.insert(0, decoders.Replace(whole, END_OF_WORD))
+    return decoders.Sequence(steps)

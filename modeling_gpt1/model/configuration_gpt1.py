@@ -6,8 +6,7 @@ from typing import Any
 from huggingface_hub.dataclasses import strict
 from transformers import PreTrainedConfig
 
-from .released import translate_config
-from .standalone import SavesOwnCode, complete_auto_map, save_code
+from .checkpoints_gpt1 import CONFIG_NAMES, MODEL_CODE, SavesOwnCode, complete_auto_map, save_code, translate_config
 
 
 @strict
@@ -20,12 +19,17 @@ class GPT1Config(SavesOwnCode, PreTrainedConfig):
         lm_loss_weight: The paper's λ, the weight of the auxiliary language-model loss while a task head trains.
         symmetric: Classify a pair from the sum of its two orders: the similarity transformation.
         lstm_size: Above 0, the units of an LSTM layer that stands in for each block: the paper's baseline.
+        packing: Whether the sequence and multiple-choice heads compute each token once, in one long row, which hooks on
+            the blocks then see. By default they do in training mode, and not in evaluation mode.
+        token_types: Add the embeddings of `token_type_ids`, which are ids of the vocabulary, as GPT-2 does.
         input_columns: The columns that a head was fine-tuned on, by role, so that `gpt1 predict` finds them again.
         bos_token_id, sep_token_id, eos_token_id, pad_token_id: The ids of those four tokens. Unless given, they are
             the vocabulary's last four.
     """
 
     model_type = "gpt1"
+    # GPT-2's names for the same settings.
+    attribute_map = {old: new for old, new in CONFIG_NAMES.items() if old != new} | {"n_inner": "intermediate_size"}
 
     vocab_size: int = 40482
     hidden_size: int = 768
@@ -42,6 +46,8 @@ class GPT1Config(SavesOwnCode, PreTrainedConfig):
     lm_loss_weight: float | int = 0.5
     symmetric: bool = False
     lstm_size: int = 0
+    packing: bool | None = None
+    token_types: bool = False
     input_columns: dict[str, list[str]] | None = None
     use_cache: bool = True
     tie_word_embeddings: bool = True
@@ -66,7 +72,7 @@ class GPT1Config(SavesOwnCode, PreTrainedConfig):
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         """Save the model's code too. Every model saves its config through here."""
-        save_code(save_directory)
+        save_code(MODEL_CODE, save_directory)
         self.auto_map: dict[str, str] = complete_auto_map(getattr(self, "auto_map", None))
         super().save_pretrained(save_directory, *args, **kwargs)
 

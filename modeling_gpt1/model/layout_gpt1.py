@@ -1,0 +1,400 @@
+"""Turns a call's arguments into what the blocks compute on: embeddings, masks, positions and packed rows."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import Cache
+from transformers.masking_utils import create_causal_mask
+from transformers.modeling_outputs import BaseModelOutputWithPast
+from transformers.utils import logging
+
+from .configuration_gpt1 import GPT1Config
+from .kernels_gpt1 import is_eager
+
+logger = logging.get_logger(__name__)
+
+CACHE = dataclasses.fields(BaseModelOutputWithPast)[1].name  # "past_key_values" before transformers 5.24
+IGNORED = -100
+_OUTPUTS = ("output_hidden_states", "output_attentions")
+_ADAPTERS_BY_ROW = ("POLY", "XLORA", "SHADOW")  # the PEFT methods that hand the blocks something for each row
+# On a CPU a further attention call takes about as long as this many query-key pairs do. A GPU gets one call.
+_PAIRS_PER_CALL = 4096
+
+
+def cache_arguments(forward: Callable[..., Any]) -> Callable[..., Any]:
+    """Take the cache by either of its names, and in training mode make one only on request."""
+    signature = inspect.signature(forward)
+    *named, rest = signature.parameters.values()
+    use_cache_place = [*signature.parameters, "use_cache"].index("use_cache")
+
+    @functools.wraps(forward)
+    def wrapper(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        if (cache := kwargs.pop("past_key_values", None)) is not None and kwargs.get("cache") is None:
+            kwargs["cache"] = cache
+        if self.training and len(args) < use_cache_place and kwargs.get("use_cache") is None:
+            kwargs["use_cache"] = False
+        return forward(self, *args, **kwargs)
+
+    # Trainer, `generate` and PEFT pass only what they find in the signature.
+    more = (inspect.Parameter(name, rest.KEYWORD_ONLY, default=None) for name in ("past_key_values", "token_type_ids"))
+    wrapper.__signature__ = signature.replace(parameters=[*named, *more, rest])  # type: ignore[attr-defined]
+    return wrapper
+
+
+def embed(model: Any, ids: Tensor | None, embeds: Tensor | None, types: Tensor | None) -> tuple[Tensor, torch.Size]:
+    """The tokens' embeddings as (rows, length, hidden), and the shape that the output must have."""
+    given = ids if embeds is None else embeds[..., 0]
+    if given is None or (ids is not None and embeds is not None):
+        raise ValueError("Pass exactly one of input_ids and inputs_embeds.")
+    if given.numel() == 0:
+        raise ValueError("The input has no tokens. An empty text has none, unless the tokenizer has task_tokens=True.")
+    length = given.shape[-1]
+    if embeds is None:
+        embeds = model.embed_tokens(given if given.ndim == 2 else given.reshape(-1, length))
+    elif embeds.ndim != 3:
+        embeds = embeds.reshape(-1, *embeds.shape[-2:])
+    if types is not None and model.config.token_types:
+        embeds = embeds + model.embed_tokens(types.reshape(-1, length))
+    elif types is not None and is_eager(types):
+        logger.warning_once("token_type_ids have no effect. To add them as GPT-2 does, load with token_types=True.")
+    return embeds, torch.Size((*given.shape, embeds.shape[-1]))
+
+
+def mask_and_positions(
+    config: GPT1Config, tokens: Tensor, mask: "Mask", positions: Tensor | None, cache: Cache | None
+) -> tuple["Mask", Tensor]:
+    """What each token may attend to, and where it stands. There is no mask where causality is enough."""
+    if isinstance(mask, Packing):
+        return mask, _within_context(config, mask.positions[None])
+    rows, length = tokens.shape[:2]
+    if mask is not None and mask.ndim in (1, 3):
+        mask = mask.reshape(rows, -1)
+    if positions is not None and positions.ndim != 2:
+        positions = positions.reshape(-1, length)
+    documents = positions if mask is None else None  # positions mark documents only where there is no mask
+
+    has_padding = mask is not None and mask.ndim == 2
+    if positions is None and mask is not None and has_padding:
+        # Real tokens only: the position embeddings are absolute, so left padding must not shift them.
+        positions = (mask.long().cumsum(dim=-1) - 1).clamp(min=0)[:, -length:]
+    elif positions is None:
+        positions = torch.arange(length, device=tokens.device)[None] + (0 if cache is None else cache.get_seq_length())
+
+    # No real token looks ahead at right padding, and without a mask SDPA can use its flash kernel.
+    may_drop = has_padding and cache is None and getattr(config, "is_causal", True)
+    if mask is not None and may_drop and is_eager(mask) and (mask[:, 1:] <= mask[:, :-1]).all():
+        mask = None
+    mask = create_causal_mask(config, tokens, mask, position_ids=documents, **{CACHE: cache})
+    return mask, _within_context(config, positions)
+
+
+def _within_context(config: GPT1Config, positions: Tensor) -> Tensor:
+    """The limit is on positions, not on a row's width: a row may hold padding or several documents."""
+    if is_eager(positions) and (needed := int(positions.max()) + 1) > config.max_position_embeddings:
+        raise ValueError(
+            f"The text has reached {needed} tokens, and the model's context holds {config.max_position_embeddings}. "
+            "Shorten it (truncation=True), or generate fewer new tokens."
+        )
+    return positions
+
+
+def next_tokens(hidden: Tensor, labels: Tensor, **kwargs: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """Each place's state, its target and its weight in the mean over all of the labels."""
+    targets = kwargs.get("shift_labels")
+    targets = (F.pad(labels[..., 1:], (0, 1), value=IGNORED) if targets is None else targets).flatten()
+    counted = targets != IGNORED
+    count = kwargs.get("num_items_in_batch")  # Trainer's, over all micro-batches and processes
+    weights = counted / (counted.sum().clamp(min=1) if count is None else count)
+    return hidden.flatten(0, -2), targets * counted, weights.flatten().float()
+
+
+def _left_align(real: Tensor) -> Tensor:
+    """The order that moves each row's real tokens to its front."""
+    places = torch.arange(real.shape[-1], device=real.device)
+    return torch.where(real, places, places + real.shape[-1]).argsort(dim=-1)  # ONNX has no stable sort
+
+
+class Rows:
+    """A task head's input, as (examples * choices, length).
+
+    Args:
+        choices: The rows that belong to one example, or none if the input is (examples, choices, length).
+        kwargs: For the decoder.
+    """
+
+    def __init__(
+        self,
+        head: Any,
+        ids: Tensor | None,
+        mask: Tensor | None,
+        positions: Tensor | None,
+        cache: Cache | None,
+        embeds: Tensor | None,
+        choices: int | None = 1,
+        token_type_ids: Tensor | None = None,
+        packing: bool | None = None,
+        auxiliary_loss: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        self.head, self.decoder, self.config, self.kwargs = head, head.model, head.config, kwargs
+        self.packing, self.wants_auxiliary_loss = packing, auxiliary_loss
+        if ids is not None and ids.shape[-1] == 0:  # blank texts alone get one place of padding
+            ids = F.pad(ids.long(), (0, 1))
+            mask = torch.zeros_like(ids) if mask is None else F.pad(mask, (0, 1))
+        # Before any packing, so that NEFTune and other hooks on the embeddings always see rows.
+        self.embeds, shape = embed(self.decoder, ids, embeds, token_type_ids)
+        if len(shape) != (3 if choices else 4) or shape[0] % (choices or 1):
+            wanted = "(batch, length)" if choices == 1 else "(batch, choices, length), or its rows and num_choices"
+            raise ValueError(f"This head takes {wanted}, not {tuple(shape[:-1])}.")
+
+        self.choices, self.in_both_orders = choices or shape[1], False
+        if not choices:
+            positions = None if positions is None else positions.expand(shape[:3])
+            ids, mask, positions = (None if x is None else x.flatten(0, 1) for x in (ids, mask, positions))
+            if cache is not None:
+                cache.batch_repeat_interleave(self.choices)
+        self.ids, self.positions, self.cache = ids, positions, cache
+        self.may_share = token_type_ids is None or not self.config.token_types
+
+        if mask is not None and mask.ndim == 2:
+            self.real = mask[:, -shape[-2] :].bool()  # it may also cover the cache
+        else:
+            self.real = torch.ones_like(self.embeds[..., 0]).bool() if ids is None else self._not_padding(ids)
+        past = 0 if cache is None else cache.get_seq_length()
+        self.mask = F.pad(self.real, (past, 0), value=True) if mask is None else mask
+
+    def _is_extract(self, ids: Tensor) -> Tensor:
+        return (ids[..., None] == ids.new_tensor(self.config.eos_token_id)).any(dim=-1)  # there may be several
+
+    def _not_padding(self, ids: Tensor) -> Tensor:
+        """Where a framed text is padded with <extract>, the one that follows its last word is its own."""
+        real, is_extract = torch.as_tensor(ids != self.config.pad_token_id), self._is_extract(ids)
+        follows_word = F.pad(real & ~is_extract, (1, 0))[:, :-1]
+        is_framed = (ids == self.config.bos_token_id).any(dim=-1, keepdim=True)
+        return (real & ~(is_framed & is_extract)) | (is_framed & is_extract & follows_word)
+
+    @property
+    def is_empty(self) -> Tensor:
+        """(examples, choices)."""
+        return ~self.real.any(dim=-1).view(-1, self.choices)
+
+    def add_other_order(self) -> None:
+        """Follow each row `<start> a <delim> b <extract>` with the row `<start> b <delim> a <extract>`."""
+        rank = self.real.long().cumsum(dim=-1) - 1  # among the row's real tokens
+
+        def find(token: int) -> Tensor:
+            if self.ids is not None:
+                return (self.ids == token) & self.real
+            return (self.embeds == self.decoder.get_input_embeddings().weight[token]).all(dim=-1) & self.real
+
+        is_delimiter = find(self.config.sep_token_id)
+        found = is_delimiter.sum(dim=-1)
+        if is_eager(found) and (found < 1 if self.ids is None else found != 1).any():
+            raise ValueError("A symmetric model reads pairs: each row needs one <delim>, as tokenizer(a, b) gives it.")
+        delimiter, extract = (rank * is_delimiter).amax(dim=-1, keepdim=True), rank[:, -1:]
+        # Embeddings may begin with a learnt prompt, which stays in front.
+        start = (rank * find(self.config.bos_token_id)).amax(dim=-1, keepdim=True) if self.ids is None else 0
+        moved = start + extract - delimiter  # the delimiter's new rank
+        source = torch.where(rank < moved, rank - start + delimiter, rank - moved + start)
+        source = torch.where(rank == moved, delimiter, source)
+        moves = self.real & (rank > start) & (rank < extract)
+        places = torch.arange(rank.shape[-1], device=rank.device)
+        source = torch.where(moves, _left_align(self.real).gather(-1, source * moves), places)
+
+        def with_other(x: Tensor, source: Tensor) -> Tensor:
+            return torch.stack([x, x.gather(1, source.expand_as(x))], dim=1).flatten(0, 1)
+
+        self.embeds = with_other(self.embeds, source[..., None])
+        self.ids = None if self.ids is None else with_other(self.ids, source)
+        self.positions = None if self.positions is None else self.positions.expand_as(rank).repeat_interleave(2, dim=0)
+        self.real, self.mask = (x.repeat_interleave(2, dim=0) for x in (self.real, self.mask))
+        if self.cache is not None:
+            self.cache.batch_repeat_interleave(2)
+        self.choices, self.in_both_orders = 2, True
+
+    def _should_pack(self) -> bool:
+        """Never where something needs the rows: their states, a cache, a value for each of them, or fixed shapes."""
+        wishes = (self.packing, self.config.packing, self.head.training)
+        needs_rows = (
+            any(self.kwargs.get(name) or getattr(self.config, name) for name in _OUTPUTS)
+            or any(isinstance(value, Tensor) and value.ndim for value in self.kwargs.values())
+            or any(adapter.peft_type in _ADAPTERS_BY_ROW for adapter in getattr(self.head, "peft_config", {}).values())
+            or self.kwargs.get("use_cache")
+            or not self.kwargs.get("is_causal", getattr(self.config, "is_causal", True))
+            or (self.cache is not None or self.positions is not None or self.mask.ndim != 2)
+            or torch.compiler.is_exporting()
+            or not (is_eager(self.real) or torch.compiler.is_compiling())
+        )
+        return next(wish for wish in wishes if wish is not None) and not needs_rows
+
+    def read(self) -> tuple[Tensor, BaseModelOutputWithPast]:
+        """Run the decoder. Return each row's last state, (examples, choices, hidden), and the decoder's output."""
+        self.order, self.lengths = _left_align(self.real), self.real.sum(dim=-1, keepdim=True)
+        kwargs = self.kwargs | {"use_cache": bool(self.kwargs.get("use_cache")), "return_dict": True}
+        if self._should_pack():
+            shape = (-1, 1 if self.in_both_orders else self.choices, self.real.shape[-1])
+            ids = self.ids.reshape(shape) if self.ids is not None and self.may_share else None
+            packing = _untraced_packing(self.real.reshape(shape), ids)
+            out = self.decoder(attention_mask=packing, inputs_embeds=packing.pack(self.embeds), **kwargs)
+            index = packing.index.flatten(0, 1)
+        else:
+            inputs = {"attention_mask": self.mask, "position_ids": self.positions, "cache": self.cache}
+            out = self.decoder(inputs_embeds=self.embeds, **inputs, **kwargs)
+            index = (
+                self.order + self.order.shape[1] * torch.arange(self.order.shape[0], device=self.order.device)[:, None]
+            )
+        self.hidden = out.last_hidden_state.flatten(0, 1)
+        self.index = index.to(self.hidden.device)  # (rows, length): the state of each left-aligned place
+
+        last = (self.lengths - 1).clamp(min=0)
+        if self.ids is not None and is_eager(self.ids):
+            ends = self._is_extract(self.ids.gather(-1, self.order.gather(-1, last))) | (self.lengths == 0)
+            if not ends.all():
+                logger.warning_once(
+                    "A text does not end in <extract>, so the head reads its last word. "
+                    "Load the tokenizer with task_tokens=True."
+                )
+        for name in ("hidden_states", "attentions") if self.in_both_orders else ():
+            if out.get(name):  # the given rows come first
+                out[name] = tuple(x if x is None else torch.cat([x[::2], x[1::2]]) for x in out[name])
+        extract = self.hidden[index.gather(-1, last).view(-1, self.choices).to(self.hidden.device)]
+        return extract.masked_fill(self.is_empty[..., None].to(extract.device), 0), out
+
+    def can_add_auxiliary_loss(self, task_loss: Tensor | None) -> bool:
+        """If a training pass cannot have it, say why."""
+        if self.ids is not None and (task_loss is not None or self.wants_auxiliary_loss):
+            return True
+        if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+            cause = (
+                "it needs input_ids, and the head got embeddings, as in prompt tuning."
+                if self.ids is None
+                else "the head got no labels, as under Trainer's label_smoothing_factor or compute_loss_func. "
+                "modeling_gpt1.training.GPT1Trainer keeps it with both."
+            )
+            logger.warning_once(f"Training without the auxiliary loss: {cause} If you mean to, set lm_loss_weight=0.")
+        return False
+
+    def next_tokens(self) -> tuple[Tensor, Tensor, Tensor]:
+        """After `read`: each state, its target and its weight in a mean over tokens, rows, then examples."""
+        assert self.ids is not None
+        peers = (~self.is_empty).sum(dim=1).clamp(min=1).repeat_interleave(self.choices)[:, None]
+        counted = torch.arange(1, self.ids.shape[-1], device=peers.device) < self.lengths
+        weights = counted / ((self.lengths - 1).clamp(min=1) * peers * len(self.is_empty))
+        targets = self.ids.gather(-1, self.order)[:, 1:]
+        before, tokens, targets, weights = (
+            x.flatten().to(self.hidden.device) for x in (self.index[:, :-1], self.index[:, 1:], targets, weights)
+        )
+        if is_eager(weights) or torch.compiler.is_compiling():
+            # Padding is left out, and a token that rows share adds up their weights.
+            (real,) = weights.nonzero(as_tuple=True)
+            distinct, place = tokens[real].unique(return_inverse=True)
+            before, targets = (torch.empty_like(distinct).scatter_(0, place, x[real]) for x in (before, targets))
+            weights = weights.new_zeros(len(distinct)).index_add_(0, place, weights[real])
+        return self.hidden.index_select(0, before), targets, weights
+
+
+class _Group(NamedTuple):
+    """Examples of similar length, which attention takes in one call."""
+
+    spread: Tensor  # (examples, width): the token in each place. Padding repeats a row's last token.
+    mask: Tensor | None  # (examples, 1, width, width), or none where causality is enough
+
+
+class Packing:
+    """The tokens of a batch, each once. The decoder takes it in place of a mask.
+
+    All of a block but attention works position by position. So the batch becomes one row of the tokens that matter: no
+    padding, and the beginning that a choice shares with its example's first choice only once. For attention the tokens
+    go back into rows, one for each example, where a mask keeps the choices apart. Causality makes this exact.
+
+    Args:
+        real: (examples, choices, length), false at padding, which may be anywhere.
+        input_ids: The same shape. Without them nothing is shared.
+    """
+
+    def __init__(self, real: Tensor, input_ids: Tensor | None) -> None:
+        _, choices, length = real.shape
+        order, aligned = _left_align(real), torch.arange(length, device=real.device) < real.sum(dim=-1, keepdim=True)
+        shared = torch.zeros_like(aligned)
+        if input_ids is not None:
+            ids = input_ids.gather(-1, order)
+            shared[:, 1:] = ((ids == ids[:, :1]) & aligned & aligned[:, :1]).cumprod(dim=-1)[:, 1:]
+        own = aligned & ~shared
+        own[:, 0, 0] |= ~own.flatten(1).any(dim=1)  # a blank example keeps one place, which nothing reads
+
+        # (examples, choices, length): the token that stands for each left-aligned place
+        index = own.flatten().cumsum(dim=0).view_as(own) - 1
+        self.index = torch.where(shared, index[:, :1], index).clamp(min=0)
+        example, choice, self.positions = own.nonzero(as_tuple=True)
+        self.rows = example * choices + choice
+        self.origin = self.rows * length + order[example, choice, self.positions]
+
+        sizes = own.sum(dim=(1, 2))
+        starts, shared_length = sizes.cumsum(dim=0) - sizes, shared.sum(dim=-1)[example, choice]
+        self.groups: list[_Group] = []
+        place, places = torch.empty_like(sizes), 0  # where each example's row starts among all the groups' rows
+        for examples, width in _group_by_size(sizes.tolist(), real.is_cpu):
+            rows = torch.tensor(examples, device=real.device)
+            spread = starts[rows, None] + torch.arange(width, device=real.device).minimum(sizes[rows, None] - 1)
+            mask = None
+            if choices > 1:
+                queries, keys = spread[:, None, :, None], spread[:, None, None, :]
+                in_context = (choice[keys] == 0) & (self.positions[keys] < shared_length[queries])
+                mask = ((choice[keys] == choice[queries]) | in_context).tril()
+            self.groups.append(_Group(spread, mask))
+            place[rows] = places + width * torch.arange(len(rows), device=real.device)
+            places += spread.numel()
+        self.spread = torch.cat([group.spread.flatten() for group in self.groups])
+        self.pick = (place - starts)[example] + torch.arange(len(example), device=real.device)
+
+    def pack(self, values: Tensor) -> Tensor:
+        """(rows, length, ...) to (1, tokens, ...)."""
+        return values.flatten(0, 1).index_select(0, self.origin.to(values.device))[None]
+
+
+Mask = Tensor | Packing | None
+
+
+def _untraced_packing(real: Tensor, ids: Tensor | None) -> Packing:
+    return (torch.compiler.disable(Packing) if torch.compiler.is_compiling() else Packing)(real, ids)
+
+
+def _group_by_size(sizes: list[int], on_cpu: bool) -> list[tuple[list[int], int]]:
+    """Groups of examples, each with its width. A new group starts when padding has cost as much as a call."""
+    groups: list[tuple[list[int], int]] = []
+    wasted = 0
+    for example in sorted(range(len(sizes)), key=lambda example: -sizes[example]):
+        wasted += groups[-1][1] ** 2 - sizes[example] ** 2 if groups else 0
+        if not groups or (on_cpu and wasted > _PAIRS_PER_CALL):
+            groups.append(([], sizes[example]))
+            wasted = 0
+        groups[-1][0].append(example)
+    return groups
+
+
+def attend(
+    attention: Callable[..., Any], module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Mask, **kwargs: Any
+) -> tuple[Tensor, Tensor | None]:
+    """`attention(module, query, key, value, mask)`. Packed tokens go back into their rows for it."""
+    if not isinstance(mask, Packing):
+        return attention(module, query, key, value, mask, **kwargs)
+    device, sizes = query.device, [group.spread.numel() for group in mask.groups]
+    # each (places, heads, head_dim)
+    parts = (
+        x.transpose(1, 2).squeeze(0).index_select(0, mask.spread.to(device)).split(sizes) for x in (query, key, value)
+    )
+    heads = []
+    for (spread, allowed), *qkv in zip(mask.groups, *parts, strict=True):
+        if allowed is None and module.config._attn_implementation == "eager":  # the others are causal by themselves
+            allowed = spread.new_ones((1, 1, spread.shape[1], spread.shape[1]), dtype=torch.bool).tril()
+        rows = (x.unflatten(0, spread.shape).transpose(1, 2) for x in qkv)
+        heads.append(
+            attention(module, *rows, None if allowed is None else allowed.to(device), **kwargs)[0].flatten(0, 1)
+        )
+    return torch.cat(heads).index_select(0, mask.pick.to(device))[None], None

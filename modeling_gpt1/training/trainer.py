@@ -1,0 +1,59 @@
+"""The stock `Trainer`, except where it would take a loss or a fast path away from the model."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import Trainer
+
+from ..model.architecture_gpt1 import GPT1TaskModel
+from ..model.layout_gpt1 import IGNORED
+
+
+class GPT1Trainer(Trainer):
+    """Takes `Trainer`'s arguments, and differs from it in three ways.
+
+    - A head keeps its auxiliary loss under `label_smoothing_factor` and `compute_loss_func`.
+    - Label smoothing applies to training alone, so `eval_loss` is the true loss.
+    - A head is evaluated packed, unless its config has `packing=False`.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.label_smoother is not None and self.compute_loss_func is None:
+            config = self.model.config
+            if "labels" not in self.label_names or config.problem_type == "regression":
+                raise ValueError("label_smoothing_factor needs labels that are classes or tokens, and these are not.")
+            self.compute_loss_func: Any = self._smoothed_loss
+
+    def _smoothed_loss(self, outputs: Any, labels: Tensor, num_items_in_batch: Tensor | int | None = None) -> Tensor:
+        logits = outputs["logits"]
+        if self.model.can_generate():  # a learnt prompt's places come first, and have no labels
+            logits, labels = logits[:, -labels.shape[1] : -1], labels[:, 1:]
+        counted = labels != IGNORED
+        logits, labels = logits[counted].float(), labels[counted]
+        log_p, share = logits.log_softmax(dim=-1), self.args.label_smoothing_factor * self.model.training
+        offered = logits > -torch.finfo(torch.float16).max  # a missing choice gets no share
+        uniform = -(log_p.where(offered, 0).sum(dim=-1) / offered.sum(dim=-1)).sum()
+        loss = (1 - share) * F.nll_loss(log_p, labels, reduction="sum") + share * uniform
+        return loss / (max(1, len(labels)) if num_items_in_batch is None else torch.as_tensor(num_items_in_batch).max())
+
+    def compute_loss(
+        self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, **kwargs: Any
+    ) -> Any:
+        if self.compute_loss_func is None or not (self._has_task_head and model.training):
+            return super().compute_loss(model, inputs, return_outputs, **kwargs)
+        loss, outputs = super().compute_loss(model, {**inputs, "auxiliary_loss": True}, True, **kwargs)
+        if outputs.get("loss") is not None:  # Trainer leaves it to `compute_loss_func` to allow for accumulation
+            loss = loss + outputs["loss"].mean() / self.current_gradient_accumulation_steps
+        return (loss, outputs) if return_outputs else loss
+
+    def prediction_step(self, model: nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        if self._has_task_head and self.model.config.packing is None:
+            inputs = {"packing": True, **inputs}
+        return super().prediction_step(model, inputs, *args, **kwargs)
+
+    @property
+    def _has_task_head(self) -> bool:
+        return any(isinstance(module, GPT1TaskModel) for module in self.model.modules())
