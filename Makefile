@@ -14,9 +14,10 @@ test: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/pytest --numprocesses 2
 
-# The same code on the oldest releases that setup.py allows.
+# The same code on the oldest releases that setup.py allows. Then what a checkpoint carries, on a still older one.
 test-oldest: .venv-oldest/.installed
 	.venv-oldest/bin/pytest --numprocesses 2 --ignore tests/ecosystem --ignore tests/test_benchmark.py
+	PYTHONPATH="$(CURDIR)/.venv-oldest/standalone" .venv-oldest/bin/pytest --numprocesses 2 tests/model tests/hub/test_standalone.py
 
 # Flags go in ARGS. GPT1_DATA names the tasks' folder, for real batches.
 bench: .venv/.package
@@ -38,4 +39,5 @@ format: .venv/.dev
 .venv-oldest/.installed: setup.py constraints-oldest.txt
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install $(QUIET) --constraint constraints-oldest.txt --editable . peft pytest pytest-xdist tensorboard
+	.venv-oldest/bin/pip install $(QUIET) --upgrade --no-deps --target .venv-oldest/standalone transformers==5.4.0
 	touch $@

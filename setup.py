@@ -30,7 +30,7 @@ setup(
         "scipy>=1.13",
         "tokenizers>=0.22.1",
         "torch>=2.7",
-        "transformers>=5.4,<6",
+        "transformers>=5.10.1,<6",
     ],
     extras_require={"dev": TEST_TOOLS + ECOSYSTEM},
     entry_points={"console_scripts": ["gpt1 = modeling_gpt1.cli.main:main"]},

@@ -108,10 +108,16 @@ register_checkpoint_conversion_mapping(
         *(WeightRenaming(theirs, ours) for theirs, ours in NORM_NAMES.items()),
         *(WeightRenaming(f"{theirs}.bias", f"{ours}.bias") for theirs, ours in LINEAR_NAMES.items()),
         # They store a matrix as (in, out).
-        *(WeightConverter(f"{old}.weight", f"{new}.weight", [Transpose()]) for old, new in LINEAR_NAMES.items()),
-        WeightConverter("tokens_embed.weight", "embed_tokens.weight", [AppendTaskTokens()]),
-        WeightConverter("lm_head.weight", "lm_head.weight", [AppendTaskTokens()]),
-        *(WeightConverter(f"^classifier.{x}$", f"classifier.{x}", [OnlyOwnHead()]) for x in ("weight", "bias")),
+        *(
+            WeightConverter(f"{old}.weight", f"{new}.weight", operations=[Transpose()])
+            for old, new in LINEAR_NAMES.items()
+        ),
+        WeightConverter("tokens_embed.weight", "embed_tokens.weight", operations=[AppendTaskTokens()]),
+        WeightConverter("lm_head.weight", "lm_head.weight", operations=[AppendTaskTokens()]),
+        *(
+            WeightConverter(f"^classifier.{x}$", f"classifier.{x}", operations=[OnlyOwnHead()])
+            for x in ("weight", "bias")
+        ),
     ],
     overwrite=True,
 )

@@ -87,10 +87,11 @@ def mask_and_positions(
         positions = torch.arange(length, device=tokens.device)[None] + (0 if cache is None else cache.get_seq_length())
 
     # No real token looks ahead at right padding, and without a mask SDPA can use its flash kernel.
-    may_drop = has_padding and cache is None and getattr(config, "is_causal", True)
-    if mask is not None and may_drop and is_eager(mask) and (mask[:, 1:] <= mask[:, :-1]).all():
+    is_plain = cache is None and documents is None and getattr(config, "is_causal", True)
+    if mask is not None and has_padding and is_plain and is_eager(mask) and (mask[:, 1:] <= mask[:, :-1]).all():
         mask = None
-    mask = create_causal_mask(config, tokens, mask, position_ids=documents, **{CACHE: cache})
+    if not (mask is None and is_plain and config._attn_implementation == "sdpa"):  # older releases build one to compile
+        mask = create_causal_mask(config, tokens, mask, position_ids=documents, **{CACHE: cache})
     return mask, _within_context(config, positions)
 
 

@@ -1,5 +1,6 @@
 """The stock `Trainer`, except where it would take a loss or a fast path away from the model."""
 
+import functools
 from typing import Any
 
 import torch
@@ -9,6 +10,12 @@ from transformers import Trainer
 
 from ..model.architecture_gpt1 import GPT1TaskModel
 from ..model.layout_gpt1 import IGNORED
+
+
+@functools.cache
+def _load_onto_numbered_cpus() -> None:
+    """An older Trainer resumes several CPU processes onto the device "cpu:0", which `torch.load` does not know."""
+    torch.serialization.register_package(99, lambda _: None, lambda data, to: data if to.startswith("cpu:") else None)
 
 
 class GPT1Trainer(Trainer):
@@ -26,6 +33,9 @@ class GPT1Trainer(Trainer):
             if "labels" not in self.label_names or config.problem_type == "regression":
                 raise ValueError("label_smoothing_factor needs labels that are classes or tokens, and these are not.")
             self.compute_loss_func: Any = self._smoothed_loss
+
+        if self.args.world_size > 1 and self.args.device.type == "cpu":
+            _load_onto_numbered_cpus()
 
     def _smoothed_loss(self, outputs: Any, labels: Tensor, num_items_in_batch: Tensor | int | None = None) -> Tensor:
         logits = outputs["logits"]

@@ -29,7 +29,7 @@ def hub(monkeypatch, tmp_path):
         "HF_TOKEN_PATH": str(tmp_path / "no-token"),
     }.items():
         monkeypatch.setattr(constants, name, value)
-    for api in (hf_api.api, transformers.utils.hub.hf_api()):
+    for api in (hf_api.api, getattr(transformers.utils.hub, "hf_api", lambda: hf_api.api)()):  # a recent one's own
         monkeypatch.setattr(api, "endpoint", server.url)
     monkeypatch.setattr(_http, "time", SimpleNamespace(**vars(_http.time) | {"sleep": lambda seconds: None}))
 
