@@ -29,7 +29,7 @@ setup(
         "scikit-learn>=1.5",
         "scipy>=1.13",
         "tokenizers>=0.22.1",
-        "torch>=2.7",
+        "torch>=2.9",
         "transformers>=5.10.1,<6",
     ],
     extras_require={"dev": TEST_TOOLS + ECOSYSTEM},

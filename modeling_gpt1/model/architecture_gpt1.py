@@ -48,7 +48,7 @@ class GPT1Attention(nn.Module):
         qkv = self.qkv_proj(x).unflatten(-1, (3, -1, self.head_dim))
         query, key, value = (t.transpose(1, 2) for t in qkv.unbind(2))  # each (batch, heads, length, head_dim)
         if cache is not None:
-            key, value = cache.update(key, value, self.layer_idx)
+            key, value = cache.update(key, value, self.layer_idx, kwargs=kwargs)
         attention = ALL_ATTENTION_FUNCTIONS.get_interface(self.config._attn_implementation, eager_attention_forward)
         p = self.dropout.p if self.training else 0.0
         heads, weights = attend(attention, self, query, key, value, mask, scaling=self.scaling, dropout=p, **kwargs)

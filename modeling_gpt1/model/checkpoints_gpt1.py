@@ -5,6 +5,7 @@ import functools
 import hashlib
 import importlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ AUTO_CLASSES = {
     "AutoModelForTokenClassification": "GPT1ForTokenClassification",
     "AutoModelForQuestionAnswering": "GPT1ForQuestionAnswering",
 }
+_CLASSIFIERS = {"GPT1ForSequenceClassification", "GPT1ForMultipleChoice", "GPT1ForTokenClassification"}
 _SEAL = "\n# Saving replaces this copy unless you edit it. "
 
 # Theirs to ours.
@@ -83,6 +85,11 @@ class AppendTaskTokens(ConversionOps):
         return {target_patterns[0]: table}
 
 
+def _is_from_another_head(model: Any) -> bool:
+    others = _CLASSIFIERS - {cls.__name__ for cls in type(model).__mro__}
+    return others != _CLASSIFIERS and bool(others & set(model.config.architectures or ()))
+
+
 class OnlyOwnHead(ConversionOps):
     """Three heads call their layer `classifier`, as PEFT needs. None takes the weights of another kind."""
 
@@ -90,9 +97,7 @@ class OnlyOwnHead(ConversionOps):
         self, input_dict: dict[str, Any], source_patterns: list[str], target_patterns: list[str], **kwargs: Any
     ) -> dict[str, Any]:
         ((tensor,),) = input_dict.values()
-        others = set(AUTO_CLASSES.values()) - {cls.__name__ for cls in type(kwargs["model"]).__mro__}
-        is_foreign = len(others) == len(AUTO_CLASSES) - 1 and others & set(kwargs["config"].architectures or ())
-        return {} if is_foreign else {target_patterns[0]: tensor}
+        return {} if _is_from_another_head(kwargs["model"]) else {target_patterns[0]: tensor}
 
 
 # `OpenAIGPT*`'s names all differ from ours but for `lm_head`, so our own checkpoints pass through unchanged.
@@ -183,6 +188,15 @@ class CheckpointMixin(SavesOwnCode):
         _give_peft_defaults()
         super().post_init()  # type: ignore[misc]
 
+    @classmethod
+    def from_pretrained(cls, *args: Any, **kwargs: Any) -> Any:
+        """As in transformers. It also reads what `OpenAIGPT*` saved, and starts anew a head of another kind."""
+        loaded = super().from_pretrained(*args, **kwargs)  # type: ignore[misc]
+        model = loaded[0] if isinstance(loaded, tuple) else loaded
+        if _is_from_another_head(model):  # its config, saved alone, must not disown the new head
+            model.config.architectures = [cls.__name__]
+        return loaded
+
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         """Save in this package's format, also what was loaded from the 2018 one."""
         super().save_pretrained(save_directory, *args, **{"save_original_format": False} | kwargs)  # type: ignore[misc]
@@ -206,5 +220,16 @@ class FormerHeadName(nn.Module):
     def choice_classifier(self) -> Any:
         return self.classifier
 
+    def named_modules(self, memo: Any = None, prefix: str = "", remove_duplicate: bool = True) -> Iterator[Any]:
+        yield from super().named_modules(memo, prefix, remove_duplicate)
+        if not remove_duplicate:  # PEFT finds `modules_to_save` among these names. The stand-in repeats no parameter.
+            yield f"{prefix}.choice_classifier".lstrip("."), nn.Identity()
+
     def __setattr__(self, name: str, value: Any) -> None:
+        for adapter in value.values() if name == "peft_config" else ():
+            if "choice_classifier" in (getattr(adapter, "target_modules", None) or ()):  # PEFT would pass it over
+                raise ValueError(
+                    "The adapter's target_modules name choice_classifier, which is now classifier. Rename it there, "
+                    "and set task_type to null."
+                )
         super().__setattr__("classifier" if name == "choice_classifier" else name, value)

@@ -8,6 +8,14 @@ from transformers import PreTrainedConfig
 
 from .checkpoints_gpt1 import CONFIG_NAMES, MODEL_CODE, SavesOwnCode, complete_auto_map, save_code, translate_config
 
+# GPT-2's settings that have one value here.
+_FIXED: dict[str, tuple[Any, ...]] = {
+    "activation_function": ("gelu_new", "gelu_pytorch_tanh"),
+    "scale_attn_weights": (True,),
+    "scale_attn_by_inverse_layer_idx": (False,),
+    "add_cross_attention": (False,),
+}
+
 
 @strict
 class GPT1Config(SavesOwnCode, PreTrainedConfig):
@@ -60,6 +68,12 @@ class GPT1Config(SavesOwnCode, PreTrainedConfig):
         for offset, name in enumerate(("bos_token_id", "sep_token_id", "eos_token_id", "pad_token_id"), start=-4):
             if getattr(self, name) is None:
                 setattr(self, name, self.vocab_size + offset)
+        for name, values in _FIXED.items():
+            if kwargs.pop(name, values[0]) not in values:
+                raise ValueError(f"GPT-1 has no setting {name}: it is always {values[0]!r}.")
+        if kwargs.get("n_inner") is None:  # GPT-2's feed-forward layer follows its n_embd
+            follows = "n_embd" in kwargs and self.intermediate_size == type(self).intermediate_size
+            kwargs["n_inner"] = 4 * kwargs["n_embd"] if follows else self.intermediate_size
         self.use_cache = self.use_cache and not self.lstm_size
         super().__post_init__(**kwargs)
 
@@ -85,4 +99,6 @@ class GPT1Config(SavesOwnCode, PreTrainedConfig):
             values = {"model_type": cls.model_type, **translate_config(values)}
         elif values.get("model_type", cls.model_type) != cls.model_type:
             raise ValueError(f"{pretrained_model_name_or_path} is a {values['model_type']} model, not a GPT-1.")
-        return values, kwargs
+        # Format 1 saved GPT-2's names without heeding them.
+        unheeded = {*_FIXED, *cls.attribute_map} if "hidden_size" in values else ()
+        return {name: value for name, value in values.items() if name not in unheeded}, kwargs

@@ -12,6 +12,7 @@ from .layout_gpt1 import CACHE
 
 logger = logging.get_logger(__name__)
 
+_DEFAULT_NEW_TOKENS = 20
 _BY_PLACE = ("input_ids", "inputs_embeds", "attention_mask", "position_ids", "token_type_ids")
 
 
@@ -108,9 +109,11 @@ class GPT1GenerationMixin(GenerationMixin):
         lengths = mask.long().sum(dim=-1) if positions is None else positions[:, -1] + 1
         longest, prompt = int(lengths.max()), _prompt(kwargs).shape[1]
         most, least = setting("max_new_tokens"), setting("min_new_tokens")
+        if most is None and setting("max_length") is None and kwargs.get("inputs_embeds") is not None:
+            most = _DEFAULT_NEW_TOKENS  # which the library fits to the context only after ids
         name, offset = ("max_length", prompt) if most is None else ("max_new_tokens", 0)
         most = most if most is not None else (setting("max_length") or prompt) - prompt
-        least = least if least is not None else (setting("min_length") or prompt) - prompt
+        least = min(most, least if least is not None else (setting("min_length") or prompt) - prompt)
         if longest + max(least, 1) - 1 > context:  # the last new token is never read, so it needs no position
             raise ValueError(
                 f"A prompt of {longest} tokens and {max(least, 1)} new one(s) exceed the model's context of {context}. "

@@ -121,6 +121,10 @@ def _left_align(real: Tensor) -> Tensor:
     return torch.where(real, places, places + real.shape[-1]).argsort(dim=-1)  # ONNX has no stable sort
 
 
+def _is_token(ids: Tensor, token: int | list[int] | None) -> Tensor:
+    return (ids[..., None] == ids.new_tensor(-1 if token is None else token)).any(dim=-1)
+
+
 class Rows:
     """A task head's input, as (examples * choices, length).
 
@@ -170,14 +174,11 @@ class Rows:
         past = 0 if cache is None else cache.get_seq_length()
         self.mask = F.pad(self.real, (past, 0), value=True) if mask is None else mask
 
-    def _is_extract(self, ids: Tensor) -> Tensor:
-        return (ids[..., None] == ids.new_tensor(self.config.eos_token_id)).any(dim=-1)  # there may be several
-
     def _not_padding(self, ids: Tensor) -> Tensor:
         """Where a framed text is padded with <extract>, the one that follows its last word is its own."""
-        real, is_extract = torch.as_tensor(ids != self.config.pad_token_id), self._is_extract(ids)
+        real, is_extract = ~_is_token(ids, self.config.pad_token_id), _is_token(ids, self.config.eos_token_id)
         follows_word = F.pad(real & ~is_extract, (1, 0))[:, :-1]
-        is_framed = (ids == self.config.bos_token_id).any(dim=-1, keepdim=True)
+        is_framed = _is_token(ids, self.config.bos_token_id).any(dim=-1, keepdim=True)
         return (real & ~(is_framed & is_extract)) | (is_framed & is_extract & follows_word)
 
     @property
@@ -238,7 +239,8 @@ class Rows:
         """Run the decoder. Return each row's last state, (examples, choices, hidden), and the decoder's output."""
         self.order, self.lengths = _left_align(self.real), self.real.sum(dim=-1, keepdim=True)
         kwargs = self.kwargs | {"use_cache": bool(self.kwargs.get("use_cache")), "return_dict": True}
-        if self._should_pack():
+        self.is_packed = self._should_pack()
+        if self.is_packed:
             shape = (-1, 1 if self.in_both_orders else self.choices, self.real.shape[-1])
             ids = self.ids.reshape(shape) if self.ids is not None and self.may_share else None
             packing = _untraced_packing(self.real.reshape(shape), ids)
@@ -255,8 +257,8 @@ class Rows:
 
         last = (self.lengths - 1).clamp(min=0)
         if self.ids is not None and is_eager(self.ids):
-            ends = self._is_extract(self.ids.gather(-1, self.order.gather(-1, last))) | (self.lengths == 0)
-            if not ends.all():
+            ends = _is_token(self.ids.gather(-1, self.order.gather(-1, last)), self.config.eos_token_id)
+            if not (ends | (self.lengths == 0)).all():
                 logger.warning_once(
                     "A text does not end in <extract>, so the head reads its last word. "
                     "Load the tokenizer with task_tokens=True."
@@ -287,11 +289,11 @@ class Rows:
         peers = (~self.is_empty).sum(dim=1).clamp(min=1).repeat_interleave(self.choices)[:, None]
         counted = torch.arange(1, self.ids.shape[-1], device=peers.device) < self.lengths
         weights = counted / ((self.lengths - 1).clamp(min=1) * peers * len(self.is_empty))
-        targets = self.ids.gather(-1, self.order)[:, 1:]
+        targets = self.ids.gather(-1, self.order)[:, 1:].long()
         before, tokens, targets, weights = (
             x.flatten().to(self.hidden.device) for x in (self.index[:, :-1], self.index[:, 1:], targets, weights)
         )
-        if is_eager(weights) or torch.compiler.is_compiling():
+        if self.is_packed or is_eager(weights):
             # Padding is left out, and a token that rows share adds up their weights.
             (real,) = weights.nonzero(as_tuple=True)
             distinct, place = tokens[real].unique(return_inverse=True)

@@ -185,7 +185,12 @@ class GPT1Tokenizer(SavesOwnCode, TokenizersBackend):
     ) -> Any:
         split = self.split_special_tokens if split_special_tokens is None else split_special_tokens
         spells = split is None and self.task_tokens
-        if spells and text_pair is None and kwargs.get("add_special_tokens", True):
+        if (
+            spells
+            and text_pair is None
+            and kwargs.get("add_special_tokens", True)
+            and not kwargs.get("is_split_into_words")
+        ):
             text = [*map(self._without_eos, text)] if isinstance(text, list | tuple) else self._without_eos(text)
         if not split:
             text, text_pair = _each_text(lambda one: self.prepare_text(one, spells), (text, text_pair))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import Trainer
 
-from ..model.architecture_gpt1 import GPT1TaskModel
+from ..model.architecture_gpt1 import GPT1ForSequenceClassification, GPT1TaskModel
 from ..model.layout_gpt1 import IGNORED
 
 
@@ -30,7 +30,10 @@ class GPT1Trainer(Trainer):
         super().__init__(*args, **kwargs)
         if self.label_smoother is not None and self.compute_loss_func is None:
             config = self.model.config
-            if "labels" not in self.label_names or config.problem_type == "regression":
+            one_score = config.num_labels == 1 and any(
+                isinstance(m, GPT1ForSequenceClassification) for m in self.model.modules()
+            )
+            if "labels" not in self.label_names or config.problem_type == "regression" or one_score:
                 raise ValueError("label_smoothing_factor needs labels that are classes or tokens, and these are not.")
             self.compute_loss_func: Any = self._smoothed_loss
 

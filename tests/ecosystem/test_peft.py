@@ -17,8 +17,9 @@ from modeling_gpt1 import (
     GPT1ForSequenceClassification,
     GPT1ForTokenClassification,
 )
+from modeling_gpt1.files import write_json
 
-from ..tiny import DELIM, EXTRACT, START, make, pad
+from ..tiny import DELIM, EXTRACT, START, make, pad, read_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 HEADS = {
@@ -197,14 +198,39 @@ def test_a_learnt_prompt_keeps_a_pair_symmetric(load):
     assert_close(first, second)
 
 
-def test_an_adapter_with_format_1s_name_for_the_head_opens(load, tmp_path):
-    model = get_peft_model(load("choice"), LoraConfig(task_type="SEQ_CLS", modules_to_save=["choice_classifier"]))
-    train(model, inputs("choice"))
-    model.save_pretrained(tmp_path)
-    tensors = load_file(tmp_path / "adapter_model.safetensors")
+def save_as_format_1(model, folder):
+    model.save_pretrained(folder)
+    tensors, config = load_file(folder / "adapter_model.safetensors"), read_json(folder / "adapter_config.json")
     renamed = {name.replace(".classifier", ".choice_classifier"): x.clone() for name, x in tensors.items()}
-    save_file(renamed, tmp_path / "adapter_model.safetensors")
-    reloaded = PeftModel.from_pretrained(load("choice"), tmp_path)
+    save_file(renamed, folder / "adapter_model.safetensors")
+    targets = [name.replace("classifier", "choice_classifier") for name in config["target_modules"]]
+    write_json(folder / "adapter_config.json", config | {"target_modules": targets})
+    return config
+
+
+@pytest.mark.parametrize("task_type", [None, "SEQ_CLS"])
+def test_format_1s_name_for_the_head_still_saves_it(task_type, load, tmp_path):
+    config, batch = LoraConfig(task_type=task_type, modules_to_save=["choice_classifier"]), inputs("choice")
+    model = get_peft_model(load("choice"), config)
+    assert any(map(is_head, train(model, batch)))
+    save_as_format_1(model, tmp_path)
+    base = load("choice")
+    before = logits(base, batch)
+    reloaded = PeftModel.from_pretrained(base, tmp_path)
+    assert_close(logits(reloaded, batch), logits(model, batch))
+    with reloaded.disable_adapter():
+        assert_close(logits(reloaded, batch), before)
+
+
+def test_format_1s_adapter_on_the_head_is_refused_until_its_config_is_edited(tmp_path):
+    model = get_peft_model(
+        make(GPT1ForMultipleChoice), LoraConfig(target_modules="all-linear", init_lora_weights=False)
+    )
+    edited = save_as_format_1(model, tmp_path)
+    with pytest.raises(ValueError, match="now classifier"):
+        PeftModel.from_pretrained(make(GPT1ForMultipleChoice), tmp_path)
+    write_json(tmp_path / "adapter_config.json", edited)
+    reloaded = PeftModel.from_pretrained(make(GPT1ForMultipleChoice), tmp_path)
     assert_close(logits(reloaded, inputs("choice")), logits(model, inputs("choice")))
 
 

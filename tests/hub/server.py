@@ -111,7 +111,7 @@ class _Handler(BaseHTTPRequestHandler):
         asked = json.loads(self.body)
         name = f"{asked['organization']}/{asked['name']}"
         status = 409 if name in self.hub.repos else 200
-        self.hub.repos.setdefault(name, Repo(private=asked.get("visibility") == "private"))
+        self.hub.repos.setdefault(name, Repo(private=asked.get("private") or asked.get("visibility") == "private"))
         self.reply({"url": f"{self.hub.url}/{name}"}, status)
 
     def validate(self):

@@ -3,6 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from modeling_gpt1 import GPT1Config, GPT1ForCausalLM, GPT1Model
+from modeling_gpt1.files import write_json
 
 from ..tiny import PAD, VOCAB, make, pad
 
@@ -110,3 +111,12 @@ def test_logits_to_keep_keeps_the_last():
 def test_a_config_with_heads_that_do_not_divide_the_width_is_refused():
     with pytest.raises(Exception, match="multiple of num_attention_heads"):
         GPT1Config(hidden_size=10, num_attention_heads=3)
+
+
+def test_gpt2s_settings_mean_the_same_or_are_refused(tmp_path):
+    config = GPT1Config(n_embd=16, n_head=2, n_inner=None, resid_pdrop=0.3, activation_function="gelu_new")
+    assert (config.hidden_size, config.intermediate_size, config.residual_dropout) == (16, 64, 0.3)
+    with pytest.raises(ValueError, match="activation_function"):
+        GPT1Config(activation_function="relu")
+    write_json(tmp_path / "config.json", config.to_diff_dict() | {"n_embd": 32, "activation_function": "relu"})
+    assert GPT1Config.from_pretrained(tmp_path).hidden_size == 16  # as format 1 built it

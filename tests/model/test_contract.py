@@ -121,3 +121,29 @@ def test_other_precisions_train_and_stay_close(model_class, precision):
     loss.backward()
     assert loss.item() == pytest.approx(expected, rel=0.05)
     assert all(value.grad.isfinite().all() for value in model.parameters())
+
+
+@pytest.mark.parametrize("source", [GPT1ForCausalLM, GPT1ForTokenClassification])
+def test_a_head_saved_by_hand_keeps_its_weights_whatever_it_started_from(source, tmp_path):
+    make(source).save_pretrained(tmp_path / "start")
+    model = GPT1ForSequenceClassification.from_pretrained(tmp_path / "start")
+    model.config.save_pretrained(tmp_path)
+    torch.save(model.state_dict(), tmp_path / "pytorch_model.bin")
+    assert_close(GPT1ForSequenceClassification.from_pretrained(tmp_path).state_dict(), model.state_dict())
+
+
+@every_tied
+def test_ids_may_be_int32_and_the_config_may_lack_special_tokens(model_class):
+    model, batch = make(model_class).train(), inputs(model_class, labelled=True)
+    expected = model(**batch).loss
+    model.config.bos_token_id = model.config.eos_token_id = None
+    assert_close(model(**batch | {"input_ids": batch["input_ids"].int()}).loss, expected)
+
+
+@every_loss
+def test_without_packing_a_training_step_is_one_graph(model_class):
+    model, batch = make(model_class, packing=False).train(), inputs(model_class, labelled=True)
+    model.config.problem_type = "single_label_classification"
+    batch["attention_mask"].fill_(1)  # the states at padding are arbitrary, and these labels count them
+    torch.compiler.reset()
+    assert_close(torch.compile(model, backend="eager", fullgraph=True)(**batch).loss, model(**batch).loss)

@@ -121,3 +121,14 @@ def test_a_stop_string_ends_its_own_row_at_its_first_new_occurrence(language_mod
     stopped, other = tokenizer.batch_decode(output, skip_special_tokens=True)
     assert stopped.strip() == texts[0][: texts[0].index(stop.lower(), 1) + len(stop)]
     assert other == tokenizer.decode(rows[1][: len(rows[0])])
+
+
+def test_the_default_length_fits_the_context_after_embeddings():
+    model, ids = make(GPT1ForCausalLM), torch.tensor([[1, 2, 3] * 20])
+    output = model.generate(inputs_embeds=model.model.embed_tokens(ids), eos_token_id=None)
+    assert torch.equal(output, model.generate(ids, max_new_tokens=4, eos_token_id=None)[:, 60:])
+
+
+@pytest.mark.filterwarnings("ignore:Unfeasible length")
+def test_the_maximum_length_overrules_the_minimum():
+    assert make(GPT1ForCausalLM).generate(**pad([[1, 2]]), min_new_tokens=100, max_new_tokens=2).shape == (1, 4)

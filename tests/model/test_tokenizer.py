@@ -163,6 +163,8 @@ def test_a_spelt_task_token_has_the_ids_of_plain_text(framing):
 def test_an_eos_that_ends_a_text_or_comes_from_a_template_is_the_frames(framing):
     expected = framing.encode("the cat")
     assert framing(["the cat<extract>", "the cat\n<extract>"]).input_ids == [expected] * 2
+    for text, options in [("the <extract>", {}), (["cat<extract>", "sat"], {"is_split_into_words": True})]:
+        assert framing.encode(text, **options) == framing.encode(text, split_special_tokens=True, **options)
     framing.chat_template = "{{ bos_token }}{{ messages[0].content }}{{ eos_token }}"
     assert framing.apply_chat_template([{"role": "user", "content": "the cat"}])["input_ids"] == expected
 

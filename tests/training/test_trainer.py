@@ -110,6 +110,9 @@ def test_label_smoothing_gives_a_missing_choice_no_share(base, framing, tmp_path
 def test_label_smoothing_is_refused_for_regression(gpt1, base, data_dir, tmp_path):
     flags = {"task": "stsb", "model": base, "data_dir": data_dir, "output_dir": tmp_path, "label_smoothing_factor": 0.1}
     assert "label_smoothing_factor needs" in gpt1("finetune", **flags, fails=True)
+    model = GPT1ForSequenceClassification.from_pretrained(base, num_labels=1)
+    with pytest.raises(ValueError, match="label_smoothing_factor needs"):
+        GPT1Trainer(model, TrainingArguments(tmp_path, label_smoothing_factor=0.1))
 
 
 def test_a_subclass_of_the_language_model_is_smoothed_on_the_next_token_too(base, tmp_path):
