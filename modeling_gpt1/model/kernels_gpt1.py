@@ -101,7 +101,7 @@ class Dropout(nn.Dropout):
 
     def forward(self, x: Tensor) -> Tensor:
         kernel = F.dropout if self.setting == "classifier_dropout" else dropout  # a head's few elements gain nothing
-        return kernel(x, self.p, self.training)
+        return kernel(x, self.p, True) if self.training else x
 
 
 def attention(
