@@ -15,7 +15,7 @@ from transformers.utils.output_capturing import capture_outputs
 from .checkpoints_gpt1 import CheckpointMixin, FormerHeadName
 from .configuration_gpt1 import GPT1Config
 from .generation_gpt1 import GPT1GenerationMixin, keep_places
-from .kernels_gpt1 import Dropout, LMHead, LMHeadMixin, cpu_kernels, language_model_loss
+from .kernels_gpt1 import Dropout, LMHead, LMHeadMixin, language_model_loss, project
 from .layout_gpt1 import CACHE, Mask, Rows, attend, cache_arguments, embed, mask_and_positions, next_tokens
 from .lstm_gpt1 import LSTMBlock
 
@@ -45,14 +45,14 @@ class GPT1Attention(nn.Module):
         self.dropout = Dropout(config, "attention_dropout")
 
     def forward(self, x: Tensor, mask: Mask, cache: Cache | None = None, **kwargs: Any) -> tuple[Tensor, Tensor | None]:
-        qkv = self.qkv_proj(x).unflatten(-1, (3, -1, self.head_dim))
+        qkv = project(self.qkv_proj, x).unflatten(-1, (3, -1, self.head_dim))
         query, key, value = (t.transpose(1, 2) for t in qkv.unbind(2))  # each (batch, heads, length, head_dim)
         if cache is not None:
             key, value = cache.update(key, value, self.layer_idx, kwargs=kwargs)
         attention = ALL_ATTENTION_FUNCTIONS.get_interface(self.config._attn_implementation, eager_attention_forward)
         p = self.dropout.p if self.training else 0.0
         heads, weights = attend(attention, self, query, key, value, mask, scaling=self.scaling, dropout=p, **kwargs)
-        return self.out_proj(heads.reshape(*x.shape[:2], -1)), weights
+        return project(self.out_proj, heads.reshape(*x.shape[:2], -1)), weights
 
 
 class GPT1MLP(nn.Module):
@@ -64,7 +64,7 @@ class GPT1MLP(nn.Module):
         self.down_proj = nn.Linear(config.intermediate_size, config.hidden_size)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.down_proj(F.gelu(self.up_proj(x), approximate="tanh"))
+        return project(self.down_proj, F.gelu(project(self.up_proj, x), approximate="tanh"))
 
 
 class GPT1Block(GradientCheckpointingLayer):
@@ -79,7 +79,6 @@ class GPT1Block(GradientCheckpointingLayer):
         self.mlp_norm = nn.LayerNorm(config.hidden_size, eps=config.layer_norm_eps)
         self.dropout = Dropout(config, "residual_dropout")
 
-    @cpu_kernels
     def forward(self, x: Tensor, mask: Mask, **kwargs: Any) -> Tensor:
         attended, _ = self.attention(x, mask, **kwargs)
         n = self.attention_norm(x + self.dropout(attended))

@@ -1,8 +1,8 @@
 """Faster forms of four operations, built from torch's own. Each equals the plain one, to which it falls back."""
 
-import functools
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -144,17 +144,17 @@ class _Swap(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def cpu_kernels(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """Run a block with `linear` and `attention` for torch's. Its layers stay plain, for adapters and quantizers."""
+def project(layer: nn.Module, x: Tensor) -> Tensor:
+    """`layer(x)`, with `linear` for `F.linear`. The layer stays an `nn.Linear`, open to hooks, adapters, quantizers."""
+    if not _suits_onednn(x):
+        return layer(x)
+    with _Swap():  # around this call alone: it taxes every operation, which generation would feel
+        return layer(x)
 
-    @functools.wraps(forward)
-    def wrapper(block: nn.Module, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if not (_suits_onednn(x) or (block.training and _is_eager_cpu(x))):
-            return forward(block, x, *args, **kwargs)
-        with _Swap():
-            return forward(block, x, *args, **kwargs)
 
-    return wrapper
+def attention_kernel(query: Tensor, dropout: float) -> AbstractContextManager[Any]:
+    """Within it `attention` stands for SDPA, where that gains."""
+    return _Swap() if dropout and _is_eager_cpu(query) else nullcontext()
 
 
 class LMHead(nn.Linear):

@@ -15,7 +15,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPast
 from transformers.utils import logging
 
 from .configuration_gpt1 import GPT1Config
-from .kernels_gpt1 import is_eager
+from .kernels_gpt1 import attention_kernel, is_eager
 
 logger = logging.get_logger(__name__)
 
@@ -249,9 +249,8 @@ class Rows:
         else:
             inputs = {"attention_mask": self.mask, "position_ids": self.positions, "cache": self.cache}
             out = self.decoder(inputs_embeds=self.embeds, **inputs, **kwargs)
-            index = (
-                self.order + self.order.shape[1] * torch.arange(self.order.shape[0], device=self.order.device)[:, None]
-            )
+            rows, length = self.order.shape
+            index = self.order + length * torch.arange(rows, device=self.order.device)[:, None]
         self.hidden = out.last_hidden_state.flatten(0, 1)
         self.index = index.to(self.hidden.device)  # (rows, length): the state of each left-aligned place
 
@@ -385,8 +384,13 @@ def attend(
     attention: Callable[..., Any], module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Mask, **kwargs: Any
 ) -> tuple[Tensor, Tensor | None]:
     """`attention(module, query, key, value, mask)`. Packed tokens go back into their rows for it."""
+
+    def call(*tensors: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        with attention_kernel(query, kwargs["dropout"]):
+            return attention(module, *tensors, **kwargs)
+
     if not isinstance(mask, Packing):
-        return attention(module, query, key, value, mask, **kwargs)
+        return call(query, key, value, mask)
     device, sizes = query.device, [group.spread.numel() for group in mask.groups]
     # each (places, heads, head_dim)
     parts = (
@@ -397,7 +401,5 @@ def attend(
         if allowed is None and module.config._attn_implementation == "eager":  # the others are causal by themselves
             allowed = spread.new_ones((1, 1, spread.shape[1], spread.shape[1]), dtype=torch.bool).tril()
         rows = (x.unflatten(0, spread.shape).transpose(1, 2) for x in qkv)
-        heads.append(
-            attention(module, *rows, None if allowed is None else allowed.to(device), **kwargs)[0].flatten(0, 1)
-        )
+        heads.append(call(*rows, None if allowed is None else allowed.to(device))[0].flatten(0, 1))
     return torch.cat(heads).index_select(0, mask.pick.to(device))[None], None
