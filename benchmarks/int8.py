@@ -12,8 +12,8 @@ from torchao.quantization import Int8DynamicActivationInt8WeightConfig, Int8Weig
 from transformers import TorchAoConfig
 
 from modeling_gpt1 import RELEASED_MODEL, GPT1ForCausalLM, GPT1Tokenizer
-from modeling_gpt1.analysis.perplexity import measure_perplexity
 from modeling_gpt1.data import CorpusSource
+from modeling_gpt1.inference.perplexity import measure_perplexity
 
 from .measuring import timed
 

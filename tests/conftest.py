@@ -9,7 +9,7 @@ import torch
 
 from modeling_gpt1 import GPT1ForCausalLM, GPT1Tokenizer
 from modeling_gpt1.cli.main import main
-from modeling_gpt1.data.vocabulary import train_tokenizer
+from modeling_gpt1.data.corpus.vocabulary import train_tokenizer
 
 from .downloads import write_downloads
 from .tiny import NO_DROPOUT, SHAPE, make, sentences, write_csv

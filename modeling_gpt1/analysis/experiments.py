@@ -11,7 +11,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from ..data.task_data import TaskData
-from ..data.tasks import TASKS
+from ..data.tasks.definitions import TASKS
 from ..files import write_json
 from ..model.configuration_gpt1 import GPT1Config
 from ..training.arguments import FinetuningArguments

@@ -8,13 +8,13 @@ import numpy as np
 from datasets import Dataset
 from transformers import EvalPrediction
 
-from ..data.dprd import load_dprd
-from ..data.loading import load_task
+from ..data.tasks.dprd import load_dprd
+from ..data.tasks.loading import load_task
 from ..data.transformations import bare_ids
+from ..inference.metrics import load_metric
+from ..inference.scoring import score
 from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.tokenization_gpt1 import GPT1Tokenizer
-from ..training.metrics import load_metric
-from .scoring import score
 
 Splits = Mapping[str, Dataset]
 

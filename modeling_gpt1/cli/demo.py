@@ -6,9 +6,9 @@ from pathlib import Path
 
 from transformers import pipeline
 
-from ..data.columns import ColumnOptions
-from ..data.tables import TableOptions
-from ..data.user_data import load_user_data
+from ..data.tables.columns import ColumnOptions
+from ..data.tables.labelled import load_user_data
+from ..data.tables.readers import TableOptions
 from ..training.arguments import FinetuningArguments
 from ..training.finetuning import finetune
 from ..training.start import Start

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from transformers import TrainingArguments
 
-from ..data.columns import ColumnOptions
-from ..data.tables import Table, TableOptions
+from ..data.tables.columns import ColumnOptions
+from ..data.tables.labelled import load_labelled_file
+from ..data.tables.readers import Table, TableOptions
 from ..data.task_data import TaskData
-from ..data.tasks import TASKS, get_task
-from ..data.user_data import load_labelled_file
+from ..data.tasks.definitions import TASKS, get_task
 from ..training.start import best_device
 from ..training.trained import TrainedHead
 from .common import Parser, checkpoint, local_path, positive, print_results

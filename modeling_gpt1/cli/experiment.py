@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ..analysis.experiments import Experiment
 from ..data.task_data import TaskData
-from ..data.tasks import TASKS
+from ..data.tasks.definitions import TASKS
 from ..training.arguments import FinetuningArguments
 from ..training.start import Start
 from .common import Parser, keep_freed_memory

@@ -1,12 +1,12 @@
 """Fine-tune GPT-1 with the paper's recipe, on one of its tasks or on your own table. Every flag of transformers'
 TrainingArguments works too. The same command resumes an interrupted run."""
 
-from ..data.columns import ColumnOptions
-from ..data.tables import TableOptions
+from ..data.tables.columns import ColumnOptions
+from ..data.tables.labelled import load_user_data
+from ..data.tables.readers import TableOptions
 from ..data.task_data import TaskData
-from ..data.tasks import TASKS
+from ..data.tasks.definitions import TASKS
 from ..data.transformations import TRANSFORMS
-from ..data.user_data import load_user_data
 from ..training.arguments import FinetuningArguments
 from ..training.finetuning import finetune
 from ..training.start import Start

@@ -1,8 +1,8 @@
 """Score a text of any length with a sliding window: perplexity per token, and bits per byte."""
 
-from ..analysis.perplexity import measure_perplexity
-from ..data.books import CorpusSource
+from ..data.corpus.sources import CorpusSource
 from ..files import write_json
+from ..inference.perplexity import measure_perplexity
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..training.start import load_language_model
 from .common import Parser, local_path, positive, print_results

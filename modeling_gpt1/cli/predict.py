@@ -2,9 +2,9 @@
 
 import os
 
-from ..data.columns import ColumnOptions
-from ..data.tables import Table, TableOptions
-from ..training.prediction import predict_file
+from ..data.tables.columns import ColumnOptions
+from ..data.tables.readers import Table, TableOptions
+from ..inference.prediction import predict_file
 from ..training.start import best_device
 from ..training.trained import TrainedHead
 from .common import Parser, checkpoint, local_path, positive

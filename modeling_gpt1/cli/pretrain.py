@@ -1,7 +1,7 @@
 """Pre-train a language model on a corpus, with the paper's recipe. Every flag of transformers' TrainingArguments works
 too. The same command resumes an interrupted run."""
 
-from ..data.books import CorpusSource
+from ..data.corpus.sources import CorpusSource
 from ..training.arguments import PretrainingArguments
 from ..training.pretraining import pretrain
 from ..training.start import CONFIGS

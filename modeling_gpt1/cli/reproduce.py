@@ -1,6 +1,6 @@
 """Fine-tune on the paper's tasks, and write the scores beside the paper's. Finished runs are skipped."""
 
-from ..data.tasks import TASKS
+from ..data.tasks.definitions import TASKS
 from .common import Parser
 from .experiment import parse_experiment
 

@@ -2,8 +2,8 @@
 
 import json
 
-from ..data.books import CorpusSource
-from ..data.vocabulary import PAPER_MERGES, train_tokenizer
+from ..data.corpus.sources import CorpusSource
+from ..data.corpus.vocabulary import PAPER_MERGES, train_tokenizer
 from .common import Parser, local_path, positive
 
 

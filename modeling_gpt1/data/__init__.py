@@ -1,9 +1,9 @@
 """The paper's tasks, its four input transformations, and corpora for pre-training."""
 
-from .books import CorpusSource
-from .corpus import collate_blocks, load_corpus
-from .loading import load_task
-from .tasks import TASKS
+from .corpus.blocks import collate_blocks, load_corpus
+from .corpus.sources import CorpusSource
+from .tasks.definitions import TASKS
+from .tasks.loading import load_task
 from .transformations import encode_classification, encode_entailment, encode_multiple_choice, encode_similarity
 
 __all__ = [

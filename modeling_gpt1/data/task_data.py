@@ -9,8 +9,8 @@ from typing import Any
 from datasets import Dataset, DatasetDict
 
 from ..model.tokenization_gpt1 import GPT1Tokenizer
-from .loading import load_task
-from .tasks import get_task
+from .tasks.definitions import get_task
+from .tasks.loading import load_task
 from .transformations import encode
 
 logger = logging.getLogger(__name__)

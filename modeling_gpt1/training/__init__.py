@@ -1,7 +1,7 @@
 """The paper's recipes for `Trainer`, or for a loop of your own."""
 
+from ..inference.metrics import load_metric
 from .arguments import FinetuningArguments, PretrainingArguments
-from .metrics import load_metric
 from .optimization import make_optimizer
 from .start import new_config
 from .trainer import GPT1Trainer

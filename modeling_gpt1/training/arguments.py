@@ -8,7 +8,7 @@ import torch
 from datasets import Dataset
 from transformers import TrainingArguments
 
-from ..data.corpus import Corpus, RandomBlocks
+from ..data.corpus.blocks import Corpus, RandomBlocks
 from ..data.transformations import count_tokens
 
 # A token in a training pass holds about 1 MB in fp32, and the allocator as much again: a CPU run stays within 16 GB.

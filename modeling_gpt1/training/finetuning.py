@@ -8,9 +8,9 @@ from datasets import Dataset
 from transformers import set_seed
 
 from ..data.task_data import TaskData
+from ..inference.evaluation import length_order, score_split, task_trainer
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from .arguments import FinetuningArguments
-from .evaluation import length_order, score_split, task_trainer
 from .plots import plot_learning_curve
 from .runs import Run, digest, digest_weights, hub_id
 from .start import Start, check_vocabulary

@@ -8,8 +8,8 @@ from typing import Any
 
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments, set_seed
 
-from ..data.books import CorpusSource
-from ..data.corpus import Corpus, collate_blocks, load_corpus
+from ..data.corpus.blocks import Corpus, collate_blocks, load_corpus
+from ..data.corpus.sources import CorpusSource
 from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..model.tokenization_gpt1 import GPT1Tokenizer

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
-from ..data.tasks import head_config
+from ..data.tasks.definitions import head_config
 from ..model.architecture_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1ForSequenceClassification
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..model.configuration_gpt1 import GPT1Config

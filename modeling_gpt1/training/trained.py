@@ -6,14 +6,14 @@ from typing import Any
 
 from transformers import PreTrainedModel, TrainingArguments
 
-from ..data.columns import ColumnOptions, has_pair
-from ..data.tables import Table
+from ..data.tables.columns import ColumnOptions, has_pair
+from ..data.tables.readers import Table
 from ..data.task_data import TaskData
 from ..files import write_json
+from ..inference.evaluation import score_split, task_trainer
 from ..model.architecture_gpt1 import GPT1ForMultipleChoice, GPT1ForSequenceClassification
 from ..model.configuration_gpt1 import GPT1Config
 from ..model.tokenization_gpt1 import GPT1Tokenizer
-from .evaluation import score_split, task_trainer
 from .runs import RECORD, RESULTS
 
 _HEADS = {head.__name__: head for head in (GPT1ForSequenceClassification, GPT1ForMultipleChoice)}

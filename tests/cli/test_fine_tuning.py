@@ -9,7 +9,7 @@ from transformers import pipeline
 
 from modeling_gpt1 import GPT1Config, GPT1Tokenizer
 from modeling_gpt1.data import TASKS
-from modeling_gpt1.training import prediction
+from modeling_gpt1.inference import prediction
 
 from ..downloads import ROWS
 from ..tiny import read_json, sentences, write_csv

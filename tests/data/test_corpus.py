@@ -5,9 +5,10 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from modeling_gpt1.data import CorpusSource, books, corpus, load_corpus
-from modeling_gpt1.data.corpus import Corpus
-from modeling_gpt1.data.vocabulary import train_tokenizer
+from modeling_gpt1.data import CorpusSource, load_corpus
+from modeling_gpt1.data.corpus import blocks, sources
+from modeling_gpt1.data.corpus.blocks import Corpus
+from modeling_gpt1.data.corpus.vocabulary import train_tokenizer
 
 from ..tiny import sentences
 
@@ -54,7 +55,7 @@ def test_json_lines_and_parquet_give_what_text_does(tmp_path):
 
 @pytest.mark.parametrize("separator", [" ", "\n"])
 def test_an_endless_paragraph_comes_in_pieces_of_whole_words(separator, tmp_path, monkeypatch):
-    monkeypatch.setattr(books, "_PIECE", 50)
+    monkeypatch.setattr(sources, "_PIECE", 50)
     (tmp_path / "t.txt").write_text(text := separator.join(sentences(100)))
     pieces = paragraphs(tmp_path)
     assert max(map(len, pieces)) <= 200
@@ -68,7 +69,7 @@ def test_the_cache_holds_the_tokenizers_ids_until_the_corpus_changes(tmp_path, t
     expected = [*tokenizer.encode(text, split_special_tokens=True, verbose=False), tokenizer.newline_token_id]
     assert np.fromfile(first.path, first.dtype).tolist() == expected
     with monkeypatch.context() as patch:
-        patch.setattr(corpus, "_tokenize", lambda *_: pytest.fail("tokenized again"))
+        patch.setattr(blocks, "_tokenize", lambda *_: pytest.fail("tokenized again"))
         assert load_corpus(path, tokenizer, 8) == first
     path.write_text(text + " more")
     assert load_corpus(path, tokenizer, 8).digest != first.digest

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from modeling_gpt1.data import delimited, tables
-from modeling_gpt1.data.tables import Table, TableOptions
-from modeling_gpt1.data.writers import write_table
+from modeling_gpt1.data.tables import delimited, readers
+from modeling_gpt1.data.tables.readers import Table, TableOptions
+from modeling_gpt1.data.tables.writers import write_table
 
 from ..tiny import write_csv
 
@@ -91,7 +91,7 @@ def test_a_broken_file_is_explained(name, content, message, tmp_path):
 
 def test_a_novel_fits_in_a_cell_and_the_limit_is_enforced(tmp_path, monkeypatch):
     assert len(read_text(tmp_path, f"text,label\n{'a ' * 2_000_000},x\n")[0]["text"]) == 4_000_000
-    monkeypatch.setattr(tables, "MOST_CHARACTERS_IN_A_CELL", 10)
+    monkeypatch.setattr(readers, "MOST_CHARACTERS_IN_A_CELL", 10)
     with pytest.raises(ValueError, match=f"row 1: {delimited.TOO_LONG}"):
         read_text(tmp_path, json.dumps({"text": "a" * 11}), "t.jsonl")
 

@@ -4,8 +4,9 @@ import shutil
 import pytest
 from datasets import Dataset, DatasetDict
 
-from modeling_gpt1.data import TASKS, load_task, loading
-from modeling_gpt1.data.dprd import load_dprd
+from modeling_gpt1.data import TASKS, load_task
+from modeling_gpt1.data.tasks import loading
+from modeling_gpt1.data.tasks.dprd import load_dprd
 
 from ..downloads import ROWS
 from ..tiny import write_csv

@@ -1,10 +1,10 @@
 import pytest
 from datasets import ClassLabel, Dataset, DatasetDict
 
-from modeling_gpt1.data import tables
-from modeling_gpt1.data.columns import ColumnOptions
-from modeling_gpt1.data.tables import TableOptions
-from modeling_gpt1.data.user_data import load_user_data
+from modeling_gpt1.data.tables import readers
+from modeling_gpt1.data.tables.columns import ColumnOptions
+from modeling_gpt1.data.tables.labelled import load_user_data
+from modeling_gpt1.data.tables.readers import TableOptions
 
 from ..tiny import write_csv
 
@@ -103,7 +103,7 @@ def test_a_hub_data_set_keeps_its_label_names_and_drops_unlabelled_rows(monkeypa
         "label", ClassLabel(names=["pos", "neg"])
     )
     monkeypatch.setattr(
-        tables, "load_dataset", lambda *_: DatasetDict(train=rows, validation=rows, test=rows.select([2]))
+        readers, "load_dataset", lambda *_: DatasetDict(train=rows, validation=rows, test=rows.select([2]))
     )
     data = load_user_data("classification", {"train": "user/reviews"}, TableOptions(), ColumnOptions(), 0)
     assert (data.labels, data.dataset, list(data.splits)) == (("pos", "neg"), "user/reviews", ["train", "validation"])

@@ -1,7 +1,7 @@
 import pytest
 from datasets import Dataset
 
-from modeling_gpt1.data.corpus import Corpus
+from modeling_gpt1.data.corpus.blocks import Corpus
 from modeling_gpt1.training import FinetuningArguments, PretrainingArguments
 
 

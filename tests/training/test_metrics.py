@@ -5,7 +5,8 @@ import pytest
 from transformers import EvalPrediction
 
 from modeling_gpt1.data import TASKS
-from modeling_gpt1.training import evaluation, load_metric
+from modeling_gpt1.inference import evaluation
+from modeling_gpt1.training import load_metric
 
 from ..tiny import assert_same_weights, read_json
 

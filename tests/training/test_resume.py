@@ -13,7 +13,7 @@ from transformers import Trainer, TrainerState
 
 from modeling_gpt1 import GPT1ForCausalLM
 from modeling_gpt1.cli.main import main
-from modeling_gpt1.data import books
+from modeling_gpt1.data.corpus import sources
 
 from ..processes import run_processes
 from ..tiny import assert_same_weights
@@ -31,7 +31,7 @@ MOMENTS = {
 def command(argv, moment=None, stream=None):
     if stream:
         rows = [{"text": text} for text in Path(stream).read_text().split("\n\n")]
-        books.load_dataset = lambda *_, streaming, **__: (
+        sources.load_dataset = lambda *_, streaming, **__: (
             streaming and IterableDataset.from_generator(lambda: iter(rows))
         )
     if moment:

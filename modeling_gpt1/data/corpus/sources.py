@@ -13,7 +13,7 @@ from typing import Any, TextIO
 from datasets import Dataset, load_dataset
 from datasets.exceptions import DatasetsError
 
-from .tables import check_encoding
+from ..tables.readers import check_encoding
 
 logger = logging.getLogger(__name__)
 

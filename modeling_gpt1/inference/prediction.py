@@ -12,12 +12,12 @@ from pyarrow.parquet import read_schema
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from ..data.columns import ColumnOptions, empty_column, find_texts, read_texts
-from ..data.labels import choice_names
-from ..data.tables import Row, Table
+from ..data.tables.columns import ColumnOptions, empty_column, find_texts, read_texts
+from ..data.tables.labels import choice_names
+from ..data.tables.readers import Row, Table
+from ..data.tables.writers import write_table
 from ..data.transformations import count_tokens, encode
-from ..data.writers import write_table
-from .trained import TrainedHead
+from ..training.trained import TrainedHead
 
 logger = logging.getLogger(__name__)
 

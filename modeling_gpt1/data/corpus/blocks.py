@@ -17,9 +17,9 @@ from tokenizers import Tokenizer
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from ..files import write_json
-from ..model.tokenization_gpt1 import GPT1Tokenizer
-from .books import CorpusSource
+from ...files import write_json
+from ...model.tokenization_gpt1 import GPT1Tokenizer
+from .sources import CorpusSource
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT_BLOCKS = 0.01, 1024
 _SECTIONS = 16  # each gives up its end, so that the held-out text is not all from the last book

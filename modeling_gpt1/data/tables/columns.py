@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .cells import from_json, to_text
-from .tables import Row, Table
+from .readers import Row, Table
 
 Roles = dict[str, list[str]]  # `text`, `text_pair`, `question` or `choices`, and its column or columns
 

@@ -13,9 +13,9 @@ from ..data.transformations import count_tokens
 from ..files import replacing
 from ..model.architecture_gpt1 import GPT1ForMultipleChoice
 from ..model.tokenization_gpt1 import GPT1Tokenizer
+from ..training.plots import plot_confusion, plot_scores
+from ..training.trainer import GPT1Trainer
 from .metrics import load_metric, to_predictions
-from .plots import plot_confusion, plot_scores
-from .trainer import GPT1Trainer
 
 # GLUE's names for submitted files. It wants class names for the entailment tasks, and numbers for the others.
 _SUBMISSIONS = {

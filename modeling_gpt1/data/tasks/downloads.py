@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .tables import Table, TableOptions
+from ..tables.readers import Table, TableOptions
 
 Rows = Iterator[tuple[str, dict[str, Any]]]
 

@@ -14,9 +14,9 @@ from openpyxl.cell import WriteOnlyCell
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 from pyarrow.parquet import ParquetWriter
 
-from ..files import replacing
+from ...files import replacing
 from .cells import to_json, to_text
-from .tables import Row
+from .readers import Row
 
 # A plain number is no formula, though it may start as one does.
 _FORMULA = re.compile(r"(?![+-]?\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?\Z)(?:[\t\r]|\s*[=+\-@])")

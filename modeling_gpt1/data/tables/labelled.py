@@ -11,11 +11,11 @@ from typing import Any
 
 from datasets import Dataset, DatasetDict
 
+from ..task_data import TaskData
 from .cells import to_text
 from .columns import ColumnOptions, Roles, empty_column, find_label, find_texts, read_texts
 from .labels import Label, are_scores, choice_names, find_classes, read_answers, read_classes, read_scores
-from .tables import Table, TableOptions, hub_tables
-from .task_data import TaskData
+from .readers import Table, TableOptions, hub_tables
 
 logger = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from typing import Any
 from datasets import ClassLabel, Dataset, DatasetDict, Value, load_dataset
 from sklearn.model_selection import train_test_split
 
+from .definitions import Hub, Task, get_task
 from .downloads import Rows
-from .tasks import Hub, Task, get_task
 
 logger = logging.getLogger(__name__)
 

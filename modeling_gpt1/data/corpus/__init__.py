@@ -1,0 +1,1 @@
+"""Corpora for pre-training: their sources, their blocks and their vocabularies."""

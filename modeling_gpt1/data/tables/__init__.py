@@ -1,0 +1,1 @@
+"""Users' tables: readers, columns, labels and writers."""

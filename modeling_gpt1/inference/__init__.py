@@ -1,0 +1,1 @@
+"""What a trained model makes of texts: predictions, scores and more text."""
