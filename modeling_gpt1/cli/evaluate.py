@@ -7,7 +7,7 @@ from transformers import TrainingArguments
 
 from ..data.tables.columns import ColumnOptions
 from ..data.tables.labelled import load_labelled_file
-from ..data.tables.readers import Table, TableOptions
+from ..data.tables.readers import TableOptions, open_table
 from ..data.task_data import TaskData
 from ..data.tasks.definitions import TASKS, get_task
 from ..training.start import best_device
@@ -41,7 +41,7 @@ def run(argv: list[str]) -> None:
         if not data.splits:
             raise ValueError(f"The test labels of {flags.task} are not public. Pass --output_dir to get predictions.")
     else:
-        table = Table(flags.input_file, reading)
+        table = open_table(flags.input_file, reading)
         data = load_labelled_file(table, head.transform(table, columns), head.labels, head.columns, columns)
     with tempfile.TemporaryDirectory() as unused:
         batch_size, on_cpu = flags.per_device_eval_batch_size, best_device().type == "cpu"

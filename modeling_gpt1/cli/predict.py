@@ -3,7 +3,7 @@
 import os
 
 from ..data.tables.columns import ColumnOptions
-from ..data.tables.readers import Table, TableOptions
+from ..data.tables.readers import TableOptions, open_table
 from ..inference.prediction import predict_file
 from ..training.start import best_device
 from ..training.trained import TrainedHead
@@ -22,8 +22,9 @@ def run(argv: list[str]) -> None:
     # oneDNN and torch each keep a kernel for the last 1,024 shapes, so memory would grow with a file's many lengths.
     for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(cache, "64")
-    table, output = Table(flags.input_file, reading), flags.output_file
-    if output is None and (output := table.path.with_stem(f"{table.path.stem}_predictions")).exists():
+    table, output = open_table(flags.input_file, reading), flags.output_file
+    path = local_path(flags.input_file)
+    if output is None and (output := path.with_stem(f"{path.stem}_predictions")).exists():
         raise FileExistsError(f"{output} exists. To replace it, name it as --output_file.")
     head = TrainedHead.load(flags.model)
     head.model.to(best_device())

@@ -8,7 +8,6 @@ from typing import Any
 
 import pyarrow as pa
 import torch
-from pyarrow.parquet import read_schema
 from torch import Tensor
 from tqdm.auto import tqdm
 
@@ -91,11 +90,10 @@ def predict_file(
     head: TrainedHead, table: Table, output: Path, options: ColumnOptions, batch_size: int = 32, prefix: str = ""
 ) -> int:
     """Write every row and column of `table`, then `prediction` and the probabilities. Return the number of rows."""
-    if output.exists() and output.samefile(table.path):
+    if table.path and output.exists() and output.samefile(table.path):
         raise ValueError(f"{output} is the input file. Write the predictions to another.")
     predictor = _Predictor(head, table, options, batch_size, prefix)
-    kept = read_schema(table.path) if table.suffix == ".parquet" else [(name, pa.string()) for name in table.columns]
-    write_table(output, pa.schema([*kept, *predictor.added.items()]), predictor)
+    write_table(output, pa.schema([*table.schema, *predictor.added.items()]), predictor)
     if predictor.cut:
         logger.warning(f"Cut {predictor.cut:,} of {predictor.rows:,} texts to fit the model's context.")
     if predictor.empty:

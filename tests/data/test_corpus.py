@@ -6,7 +6,7 @@ import pytest
 from pyarrow import parquet
 
 from modeling_gpt1.data import CorpusSource, load_corpus
-from modeling_gpt1.data.corpus import blocks, sources
+from modeling_gpt1.data.corpus import blocks
 from modeling_gpt1.data.corpus.blocks import Corpus
 from modeling_gpt1.data.corpus.vocabulary import train_tokenizer
 
@@ -55,7 +55,7 @@ def test_json_lines_and_parquet_give_what_text_does(tmp_path):
 
 @pytest.mark.parametrize("separator", [" ", "\n"])
 def test_an_endless_paragraph_comes_in_pieces_of_whole_words(separator, tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "_PIECE", 50)
+    monkeypatch.setattr("modeling_gpt1.data.corpus.paragraphs._PIECE", 50)
     (tmp_path / "t.txt").write_text(text := separator.join(sentences(100)))
     pieces = paragraphs(tmp_path)
     assert max(map(len, pieces)) <= 200

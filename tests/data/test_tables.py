@@ -8,7 +8,7 @@ import pytest
 from pyarrow import parquet
 
 from modeling_gpt1.data.tables import delimited, readers
-from modeling_gpt1.data.tables.readers import Table, TableOptions
+from modeling_gpt1.data.tables.readers import TableOptions, open_table
 from modeling_gpt1.data.tables.writers import write_table
 
 from ..tiny import write_csv
@@ -17,7 +17,7 @@ AWKWARD = ["007", "1.50", "NA", "null", "true", "2020-01-01", 'say "hi", twice',
 
 
 def read(path, **options):
-    return [row for _, row in Table(path, TableOptions(**options))]
+    return [row for _, row in open_table(path, TableOptions(**options))]
 
 
 def read_text(tmp_path, text, name="t.csv", **options):

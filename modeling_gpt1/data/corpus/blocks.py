@@ -5,7 +5,7 @@ import itertools
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from tqdm.auto import tqdm
 
 from ...files import write_json
 from ...model.tokenization_gpt1 import GPT1Tokenizer
-from .sources import CorpusSource
+from .sources import CorpusSource, Documents
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT_BLOCKS = 0.01, 1024
 _SECTIONS = 16  # each gives up its end, so that the held-out text is not all from the last book
@@ -92,20 +92,19 @@ def collate_blocks(blocks: list[dict[str, Tensor]]) -> dict[str, Any]:
 
 
 def load_corpus(
-    source: CorpusSource | str | os.PathLike[str],
+    source: CorpusSource | Documents,
     tokenizer: GPT1Tokenizer,
     block_size: int,
     cache_dir: str | os.PathLike[str] | None = None,
 ) -> Corpus:
     """Tokenize on all cores, unless the cache (by default in `HF_HOME/assets`) has this corpus and tokenizer."""
-    source = source if isinstance(source, CorpusSource) else CorpusSource(os.fspath(source))
+    source = source if isinstance(source, CorpusSource) else CorpusSource(source)
     backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
     backend.no_padding()
     backend.no_truncation()
     backend.encode_special_tokens = bool(tokenizer.split_special_tokens)
 
-    files = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in source.files()]
-    key = json.dumps([asdict(source) | {"corpus": files or source.corpus, "streaming": None}, backend.to_str()])
+    key = json.dumps([source.fingerprint(), backend.to_str()])
     folder = Path(cache_dir or cached_assets_path("modeling_gpt1", "corpora"))
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.tokens"
@@ -117,10 +116,10 @@ def load_corpus(
     corpus = Corpus(path, block_size=block_size, **json.loads(summary.read_bytes()))
 
     if not corpus.tokens:
-        raise ValueError(f"The corpus {source.corpus} is empty.")
+        raise ValueError(f"The corpus {source.name} is empty.")
     if corpus.tokens < 2 * block_size:
         raise ValueError(
-            f"The corpus {source.corpus} is too short: it has {corpus.tokens:,} tokens, and needs {2 * block_size:,} "
+            f"The corpus {source.name} is too short: it has {corpus.tokens:,} tokens, and needs {2 * block_size:,} "
             f"for one block of {block_size} to train on and one to hold out."
         )
     return corpus

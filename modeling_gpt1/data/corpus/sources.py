@@ -1,134 +1,167 @@
-"""Reads a corpus as paragraphs, without ever holding much of it."""
+"""Reads a corpus as paragraphs, from files, a Python object or the Hub."""
 
-import glob
+import hashlib
 import io
 import itertools
-import logging
+import math
+import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
+import pandas as pd
 from datasets import Dataset, load_dataset
 from datasets.exceptions import DatasetsError
 
-from ..tables.readers import check_encoding
+from ..tables.cells import read_text
+from ..tables.json_files import JsonTable
+from ..tables.readers import Row, Table, TableOptions, open_table, reader_for
+from ..tables.table import flag
+from ..tables.text_files import format_suffix, is_compressed
+from .corpus_files import SUFFIXES, files_in, open_document
+from .paragraphs import read_paragraphs
 
-logger = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    Documents = str | os.PathLike[str] | pd.DataFrame | Dataset | Sequence[str | Mapping[str, Any]]
+else:
+    Documents = str  # the one type that HfArgumentParser makes a flag of
 
-_TEXT, _JSON, _PARQUET = (".txt", ".text"), (".jsonl", ".ndjson", ".json"), (".parquet",)
-_PIECE = 2**15  # characters: a file with no paragraph breaks is read in pieces too
-
-# Project Gutenberg's frame around a book. Its older files name their encoding there.
-_BOOK_START = re.compile(r"^\*\*\* ?START OF TH(?:E|IS) PROJECT GUTENBERG[^*]*\*\*\*.*\n", re.MULTILINE)
-_BOOK_END = re.compile(r"\*\*\* ?END OF TH(?:E|IS) PROJECT GUTENBERG|End of (?:the |this )?Project Gutenberg")
-_SAYS_LATIN_1 = re.compile(rb"\A(?!\xef\xbb\xbf).*?\nCharacter set encoding: *(?:ISO.?8859.1|(?:ISO.)?Latin.1)\s", re.S)
+_OF_ANY_CORPUS = ("corpus", "keep_newlines", "max_documents")
+_OF_THE_HUB = ("text_column", "dataset_config", "dataset_split", "dataset_revision", "streaming")
 
 
 @dataclass(frozen=True)
 class CorpusSource:
-    """Where a corpus is and how to read it. The fields are flags of `gpt1 pretrain`."""
+    """Where a corpus is and how to read it. The fields are flags of `gpt1 pretrain`.
 
-    corpus: str = field(
-        metadata={
-            "help": "a text, JSON Lines or Parquet file, a folder of them, or a Hub data set",
-            "aliases": ["--input_file"],
-        }
+    In Python, `corpus` may also be a DataFrame, a `Dataset`, or a list of documents as strings or dicts.
+    """
+
+    corpus: Documents = field(
+        metadata={"help": "a text file, a table, a folder of them, or a Hub data set", "aliases": ["--input_file"]}
     )
-    text_column: str = field(default="text", metadata={"help": "where there are rows: each holds one document"})
-    keep_newlines: bool = field(
-        default=False, metadata={"help": "each newline ends a paragraph; by default only an empty line does"}
-    )
-    encoding: str | None = field(default=None, metadata={"help": "of text files; default: UTF-8"})
-    dataset_config: str | None = field(default=None, metadata={"help": "a Hub data set's config"})
-    dataset_split: str = field(default="train", metadata={"help": "a Hub data set's split"})
-    dataset_revision: str | None = field(default=None, metadata={"help": "a Hub data set's branch or commit"})
-    streaming: bool = field(default=False, metadata={"help": "read a Hub data set without storing its files"})
-    max_documents: int | None = field(default=None, metadata={"help": "stop after this many files or rows"})
+    text_column: str = flag("where there are rows: each holds one document", "text")
+    keep_newlines: bool = flag("each newline ends a paragraph; by default only an empty line does", False)
+    encoding: str | None = flag("of text files; default: UTF-8")
+    dataset_config: str | None = flag("a Hub data set's config")
+    dataset_split: str = flag("a Hub data set's split", "train")
+    dataset_revision: str | None = flag("a Hub data set's branch or commit")
+    streaming: bool = flag("read a Hub data set without storing its files", False)
+    max_documents: int | None = flag("stop after this many files or rows")
+    delimiter: str | None = flag("of a table; default: the comma, semicolon, tab or | in the header")
+    quoting: str | None = flag("none if a table's quotes are plain text", choices=["csv", "none"])
+    skip_rows: int = flag("rows above a table's header, such as a title", 0)
+    column_names: list[str] | None = flag("for a table with no header")
+    sheet: str | None = flag("in a workbook with several")
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.corpus, str | os.PathLike | pd.DataFrame | Dataset | list | tuple):
+            raise TypeError(
+                "A corpus is a path, a Hub id, a DataFrame, a Dataset, or a list of strings or dicts, "
+                f"not a {type(self.corpus).__name__}."
+            )
+        if self.max_documents is not None and self.max_documents < 1:
+            raise ValueError(f"--max_documents must be at least 1, not {self.max_documents}.")
+        self._table_options()  # which checks their values
+
+    @property
+    def name(self) -> str:
+        """For messages, after the word "corpus"."""
+        return os.fspath(self.corpus) if isinstance(self.corpus, str | os.PathLike) else "in memory"
+
+    @property
+    def hub_id(self) -> str | None:
+        """Of the form `user/name`, and not what a mistyped file would be."""
+        if not isinstance(self.corpus, str) or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", self.corpus):
+            return None
+        path = Path(self.corpus)
+        return None if path.exists() or is_compressed(path) or format_suffix(path) in SUFFIXES else self.corpus
 
     def files(self) -> list[Path]:
-        """Empty for a Hub data set."""
-        path = Path(self.corpus).expanduser()
-        if path.is_file():
-            return [path.resolve()]
-        if not path.is_dir():
-            if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", self.corpus) or path.suffix in _TEXT + _JSON + _PARQUET:
-                raise FileNotFoundError(f"The corpus {self.corpus} does not exist.")
-            return []
-        visible = [p for p in path.rglob("*") if not any(part.startswith(".") for part in p.relative_to(path).parts)]
-        if files := sorted(
-            p.resolve() for p in visible if p.suffix.lower() in _TEXT + _JSON + _PARQUET and p.is_file()
-        ):
-            return files
-        raise ValueError(f"The corpus is empty: {path} has no .txt, .jsonl or .parquet file.")
+        """Empty for a Hub data set or a Python object. Refuses a missing corpus, and options that apply to nothing."""
+        files: list[Path] = []
+        if self.hub_id:
+            heeded = set(_OF_THE_HUB)
+        elif isinstance(self.corpus, str | os.PathLike):
+            if not self.name or not (path := Path(self.corpus).expanduser()).exists():
+                raise FileNotFoundError(f"The corpus {self.name} does not exist.")
+            if not path.is_dir() and not path.is_file():
+                raise ValueError(f"The corpus {self.name} is neither a file nor a folder. Save it as a file.")
+            files = files_in(path) if path.is_dir() else [path.resolve()]
+            readers = set(map(reader_for, files))
+            heeded = {
+                name for reader in readers for name in (("text_column", *reader.heeded) if reader else ["encoding"])
+            }
+        else:
+            only_texts = isinstance(self.corpus, list | tuple) and all(isinstance(row, str) for row in self.corpus)
+            heeded = set() if only_texts else {"text_column"}
+        for option in fields(self):
+            if option.name not in {*heeded, *_OF_ANY_CORPUS} and getattr(self, option.name) != option.default:
+                raise ValueError(f"--{option.name} does not apply to the corpus {self.name}. Leave it out.")
+        return files
 
     def paragraphs(self) -> Iterator[str]:
         """Each ends in a newline. A very long one comes in pieces, of which only the last does."""
         for document in itertools.islice(self._documents(), self.max_documents):
-            with document:
-                try:
-                    yield from _paragraphs(document, self.keep_newlines)
-                except UnicodeError as error:
-                    raise ValueError(
-                        f"{document.name} is not {self.encoding or 'UTF-8'} text ({error}). "
-                        "Name its encoding with --encoding, such as cp1252 or utf-16."
-                    ) from error
+            with document as file:
+                yield from read_paragraphs(file, self.keep_newlines)
 
-    def _documents(self) -> Iterator[TextIO]:
-        for path in (files := self.files()):
-            if path.suffix.lower() in _JSON + _PARQUET:
-                yield from self._rows(path)
-            else:
-                yield self._open(path)
-        if not files:
-            yield from self._rows(None)
+    def fingerprint(self) -> dict[str, Any]:
+        """Changes when the paragraphs may have, short of a change on the Hub."""
+        content: Any = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in self.files()]
+        if not content and not self.hub_id:
+            state = hashlib.sha256()
+            for paragraph in self.paragraphs():
+                state.update(paragraph.encode() + b"\xff")  # which no UTF-8 holds
+            content = state.hexdigest()
+        options = {option.name: getattr(self, option.name) for option in fields(self)}
+        return options | {"corpus": content or self.hub_id, "streaming": None}
 
-    def _open(self, path: Path) -> TextIO:
-        with path.open("rb") as file:
-            if self.encoding is None and _SAYS_LATIN_1.match(file.read(4096)):
-                logger.info(f"Reading {path.name} as Latin-1, as its header says.")
-                return path.open(encoding="latin-1")
-        return path.open(encoding=check_encoding(self.encoding or "utf-8"))
+    def _table_options(self) -> TableOptions:
+        return TableOptions(**{option.name: getattr(self, option.name) for option in fields(TableOptions)})
 
-    def _rows(self, path: Path | None) -> Iterator[TextIO]:
-        name = path or self.corpus
-        for number, row in enumerate(self._load(path), 1):
-            if self.text_column not in row:
-                raise ValueError(f"{name} has no column {self.text_column!r}, only {list(row)}. Pass --text_column.")
-            if not isinstance(text := row[self.text_column], str | None):
-                raise ValueError(f"{name}, row {number}: {self.text_column!r} is a {type(text).__name__}, not text.")
-            yield io.StringIO(text, newline=None)
+    def _documents(self) -> Iterator[AbstractContextManager[TextIO]]:
+        if files := self.files():
+            yield from self._in_files(files)
+        elif self.hub_id:
+            yield from self._in_rows(self._hub_rows())
+        else:
+            rows = self.corpus
+            if isinstance(rows, list | tuple):
+                rows = [row if isinstance(row, Mapping) else {self.text_column: row} for row in rows]
+            yield from self._in_table(open_table(rows, TableOptions(), "the corpus"))
 
-    def _load(self, path: Path | None) -> Iterator[dict[str, Any]]:
-        try:
-            if path is None:
-                options = {"split": self.dataset_split, "revision": self.dataset_revision, "streaming": self.streaming}
-                yield from load_dataset(self.corpus, self.dataset_config, **options)
+    def _in_files(self, files: list[Path]) -> Iterator[AbstractContextManager[TextIO]]:
+        options, readers = self._table_options(), list(map(reader_for, files))
+        # JSON is UTF-8 by its standard, whatever the text files beside it are.
+        for_json = replace(options, encoding=None) if None in readers else options
+        for path, reader in zip(files, readers, strict=True):
+            if reader is None:
+                yield open_document(path, self.encoding)
             elif path.stat().st_size:
-                read = Dataset.from_parquet if path.suffix.lower() in _PARQUET else Dataset.from_json
-                yield from read(glob.escape(str(path)), streaming=True)
-        except (OSError, ValueError, DatasetsError) as error:
-            where = path or f"{self.corpus}, which is no file or folder, from the Hub"
-            raise OSError(f"Could not read {where}: {error}") from error
+                yield from self._in_table(reader(path, for_json if reader is JsonTable else options))
 
+    def _in_table(self, table: Table) -> Iterator[TextIO]:
+        for place, row in table.all_rows():
+            # A row of JSON may leave out a column. Only then is the whole file searched for it.
+            yield self._document(place, row, row if self.text_column in row else table.columns, table.name)
 
-def _lines(file: TextIO) -> Iterator[str]:
-    head = file.read(_PIECE) + file.readline(_PIECE)
-    start = _BOOK_START.search(head)
-    lines = itertools.chain(io.StringIO(head[start.end() if start else 0 :]), iter(lambda: file.readline(_PIECE), ""))
-    return itertools.takewhile(lambda line: not _BOOK_END.match(line), lines) if start else lines
+    def _in_rows(self, rows: Iterable[Row]) -> Iterator[TextIO]:
+        for number, row in enumerate(rows, 1):
+            yield self._document(f"{self.name}, row {number}", row, row, self.name)
 
+    def _document(self, place: str, row: Row, columns: Iterable[str], name: str) -> TextIO:
+        if self.text_column not in columns:
+            found = [column[:40] for column in itertools.islice(columns, 20)]
+            raise ValueError(f"{name} has no column {self.text_column!r}, only {found}. Pass --text_column.")
+        return io.StringIO(read_text(place, self.text_column, row.get(self.text_column), math.inf), newline=None)
 
-def _paragraphs(file: TextIO, keep_newlines: bool) -> Iterator[str]:
-    text = ""
-    for line in itertools.chain(_lines(file), ["\n"]):
-        text += line.replace("\n", " ")
-        if line.endswith("\n") and (keep_newlines or line.isspace()):
-            if text.strip():
-                yield text.strip() + "\n"
-            text = ""
-        elif len(text) > _PIECE:
-            piece, _, rest = text.rstrip().rpartition(" ")
-            yield piece or rest[:-1]
-            text = text[len(piece or rest[:-1]) :]
+    def _hub_rows(self) -> Iterator[Row]:
+        options = {"split": self.dataset_split, "revision": self.dataset_revision, "streaming": self.streaming}
+        try:
+            yield from load_dataset(self.hub_id, self.dataset_config, **options)
+        except (OSError, ValueError, RuntimeError, DatasetsError) as error:
+            raise OSError(f"Could not read {self.name}, which is no file or folder, from the Hub: {error}") from error

@@ -1,88 +1,95 @@
-"""Splits CSV and TSV files into fields. The header shows the separator, and the rows show whether quotes count."""
+"""Reads CSV and TSV. The header shows the separator and the line ending, and the `csv` module does the rest."""
 
 import csv
 import itertools
 import re
-from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
-from typing import Any
 
-Records = Iterator[tuple[int, list[Any]]]  # a row's number, as a spreadsheet shows it, and its fields
+from .cells import MOST_CHARACTERS_IN_A_CELL
+from .grids import GridTable, Records
+from .table import TableOptions
+from .text_files import format_suffix, open_text
 
-MOST_CHARACTERS_IN_A_CELL = 16_000_000  # five times War and Peace
-TOO_LONG = f"a cell is longer than the limit of {MOST_CHARACTERS_IN_A_CELL:,} characters"
 _NO_SEPARATOR = "\x1f"  # with one column, a comma is text
+_QUOTED_CELL = re.compile(r'(?<![^,;\t| \r\n])(?:"[^"]*")+(?![^,;\t| \r\n])')
+_FILLED_LINE = re.compile(r"(?<![^\r\n])(?=[^\r\n]*[^\s,;|])([^\r\n]+)(\r*\n|\r|)")
+_CAUSES = {  # by the start of the `csv` module's message
+    "field larger": f"a cell is longer than the limit of {MOST_CHARACTERS_IN_A_CELL:,} characters",
+    "new-line": "a cell holds a line break or a carriage return, and is not in quotes",
+    "": "a quote is not closed properly. If quotes are plain text here, pass --quoting none",
+}
 
 
-class DelimitedFile:
-    """A file and its dialect. Arguments that are `None` are worked out."""
+class DelimitedTable(GridTable):
+    heeded = ("encoding", "delimiter", "quoting", "skip_rows", "column_names")
 
-    def __init__(self, path: Path, encoding: str, skip_rows: int, delimiter: str | None, quoting: str | None) -> None:
-        self.path, self.encoding, self.skip_rows = path, encoding, skip_rows
-        header = self._first_line()
-        if stated := re.fullmatch(r'"?sep=(.)"?', header):  # Excel's hint
-            self.skip_rows += 1
-            delimiter, header = delimiter or stated[1], self._first_line()
-        if delimiter is None:
-            unquoted = re.sub(r'"[^"]*"', "", header)
-            delimiter = max(_NO_SEPARATOR + ("\t,;|" if path.suffix.lower() != ".csv" else ",;\t|"), key=unquoted.count)
-        self.delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
-        if len(self.delimiter) != 1:
-            raise ValueError(f"--delimiter takes one character or 'tab', not {delimiter!r}.")
-        self.spaced = f"{self.delimiter} " in header
-        self.quoted = (quoting == "csv") if quoting else ('"' in header or self._is_quoted())
+    def __init__(self, path: Path, options: TableOptions) -> None:
+        super().__init__(path, options)
+        with open_text(path, options.encoding, newline="") as file:
+            top = file.read(2**20)
+        if "\0" in top[:4]:
+            raise ValueError(f"{self.name} is not {options.encoding or 'UTF-8'} text. Name its --encoding, if any.")
+        first = _FILLED_LINE.search(_QUOTED_CELL.sub("x", top))
+        self._newline = "\r" if first and first[2] == "\r" else "\n"  # so that \r\r\n ends one line, not two
+        lines = top.split(self._newline)[options.skip_rows :]
+        stated = re.fullmatch(r'"?sep=(.)"?\r*', lines[0] if lines else "")  # Excel's hint
+        self._skipped = options.skip_rows + bool(stated)
+        first = _FILLED_LINE.search(_QUOTED_CELL.sub("x", self._newline.join(lines[bool(stated) :]).replace('""', "")))
+        header = first[1] if first else ""
 
-    def _first_line(self) -> str:
-        with self.path.open(encoding=self.encoding) as file:
-            lines = itertools.islice(iter(lambda: file.readline(2**20), ""), self.skip_rows, None)
-            return next((line.rstrip("\n") for line in lines if line.strip(' \t\n,;|"')), "")
+        delimiter = options.delimiter or (stated[1] if stated else self._separator_in(header))
+        self._delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
+        self._spaced = f"{self._delimiter} " in header and not options.column_names
+        is_tsv = self._delimiter == "\t" or (self._delimiter == _NO_SEPARATOR and format_suffix(path) != ".csv")
+        self._quoted = options.quoting == "csv" if options.quoting else not is_tsv or self._tsv_is_quoted()
 
-    def _is_quoted(self) -> bool:
-        """Many TSV files have no quoting, and CSV's rules would merge the rows between two stray quotes."""
-        plain = self._count_even_rows(quoted=False)
-        if plain is None:
-            return True
-        quoted = self._count_even_rows(quoted=True)
-        return quoted is not None and (quoted == plain or self.delimiter == _NO_SEPARATOR)
+    def _separator_in(self, header: str) -> str:
+        if len(self.options.column_names or ()) == 1:
+            return _NO_SEPARATOR
+        if "\t" in header.strip(" ") and format_suffix(self.path) != ".csv":
+            return "\t"
+        return max(_NO_SEPARATOR + ",;\t|", key=header.count)
 
-    def _count_even_rows(self, quoted: bool) -> int | None:
-        """The number of rows, if they all have the same number of fields."""
-        widths, count = set(), 0
+    def _tsv_is_quoted(self) -> bool:
+        """pandas and Excel quote TSV as they do CSV. GLUE does not, and CSV's rules would merge some of its rows."""
+        widths = {len(cells) for _, cells in self._parse(quoted=False) if "".join(cells).strip()}
         try:
-            with closing(self._records(quoted)) as records:  # type: ignore[type-var]
-                for _, fields in records:
-                    if any(field.strip() for field in fields):
-                        widths.add(len(fields))
-                        count += 1
-                    if len(widths) > 1:
-                        return None
-        except UnicodeError:
-            raise
+            doubtful, width = None, 0
+            for number, cells in self._parse(quoted=True):
+                width = width or (len(cells) if "".join(cells).strip() else 0)
+                lines = [line.count(self._delimiter) + 1 for line in self._delimiter.join(cells).split(self._newline)]
+                if lines == [len(cells)] or not cells:  # no quotes hide a tab or a line break
+                    continue
+                if min(lines[0], lines[-1]) < width or (len(lines) == 1 and len(cells) == width):
+                    return True  # without its quotes, this row would be broken
+                doubtful = doubtful or number
         except ValueError:
-            return None
-        return count
+            return len(widths) > 1  # the quotes are text, provided that every line is then a whole row
+        if doubtful:
+            raise ValueError(
+                f"{self._place(doubtful)}: two quotes enclose what could be one cell or several. "
+                "If quotes are plain text here, pass --quoting none. If pandas or Excel wrote them, pass --quoting csv."
+            )
+        return True
 
-    def __iter__(self) -> Records:
-        return self._records(self.quoted)
+    def _records(self) -> Records:
+        return self._parse(self._quoted)
 
-    def _records(self, quoted: bool) -> Records:
+    def _parse(self, quoted: bool) -> Records:
         csv.field_size_limit(max(csv.field_size_limit(), MOST_CHARACTERS_IN_A_CELL))
-        with self.path.open(encoding=self.encoding, newline="") as file:
+        with open_text(self.path, self.options.encoding, self._newline) as file:
             reader = csv.reader(
-                itertools.islice(file, self.skip_rows, None),
-                delimiter=self.delimiter,
+                # Joined files have a BOM at each seam.
+                (line.removeprefix("\ufeff") for line in itertools.islice(file, self._skipped, None)),
+                delimiter=self._delimiter,
                 quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-                skipinitialspace=self.spaced,
+                skipinitialspace=self._spaced,
                 strict=True,
             )
-            number = self.skip_rows
+            number = self._skipped
             try:
-                for number, fields in enumerate(reader, self.skip_rows + 1):
-                    yield number, fields
+                for number, cells in enumerate(reader, self._skipped + 1):
+                    yield number, cells
             except csv.Error as error:
-                unclosed = (
-                    f"a quote is not closed properly ({error}). If quotes are plain text here, pass --quoting none"
-                )
-                cause = TOO_LONG if "field limit" in str(error) else unclosed
-                raise ValueError(f"{self.path}, row {number + 1}: {cause}.") from error
+                cause = next(cause for start, cause in _CAUSES.items() if str(error).startswith(start))
+                raise ValueError(f"{self._place(number + 1)}: {cause}.") from error

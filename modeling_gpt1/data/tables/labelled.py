@@ -15,7 +15,7 @@ from ..task_data import TaskData
 from .cells import to_text
 from .columns import ColumnOptions, Roles, empty_column, find_label, find_texts, read_texts
 from .labels import Label, are_scores, choice_names, find_classes, read_answers, read_classes, read_scores
-from .readers import Table, TableOptions, hub_tables
+from .readers import Table, TableOptions, hub_tables, open_table
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ def load_user_data(
         if dataset
         else {}
     )
-    tables |= {split: Table(path, reading) for split, path in files.items() if path != dataset}
+    tables |= {split: open_table(path, reading) for split, path in files.items() if path != dataset}
     if "train" not in tables:
         raise ValueError(f"{dataset} has no split named train.")
     train = _Examples(tables.pop("train"), transform, options, {})

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..tables.readers import Table, TableOptions
+from ..tables.readers import TableOptions, open_table
 
 Rows = Iterator[tuple[str, dict[str, Any]]]
 
@@ -57,7 +57,7 @@ def _unquote(field: str) -> str:
 
 def read_story_cloze(path: Path) -> Rows:
     """Its authors hand it out as a spreadsheet, so it comes in any of the ways in which people save one."""
-    table = Table(path, TableOptions())
+    table = open_table(path, TableOptions())
     names = [
         *(f"InputSentence{n}" for n in "1234"),
         *(f"RandomFifthSentenceQuiz{n}" for n in "12"),
