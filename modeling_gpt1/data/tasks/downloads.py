@@ -1,14 +1,26 @@
 """Reads the tasks' official downloads. Each reader yields a row's place, for error messages, and its values."""
 
-import json
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..tables.cells import from_json, read_text
 from ..tables.readers import TableOptions, open_table
 
 Rows = Iterator[tuple[str, dict[str, Any]]]
+
+
+@contextmanager
+def expecting_utf8(path: Path) -> Iterator[None]:
+    """A task has no --encoding to offer."""
+    try:
+        yield
+    except ValueError as error:
+        if isinstance(cause := error.__cause__ or error, UnicodeError):
+            raise ValueError(f"{path} is not UTF-8, as the official file is ({cause}). Save it as UTF-8.") from error
+        raise
 
 
 @dataclass(frozen=True)
@@ -25,7 +37,7 @@ class Tsv:
     quoted: bool = False
 
     def __call__(self, path: Path) -> Rows:
-        with path.open(encoding="utf-8-sig", newline="\n") as file:
+        with expecting_utf8(path), path.open(encoding="utf-8-sig", newline="\n") as file:
             lines = ((number, line.rstrip("\r\n").split("\t")) for number, line in enumerate(file, 1) if line.strip())
             has_header = any(isinstance(column, str) for column in self.columns.values())
             header = next(lines, (0, []))[1] if has_header else []
@@ -57,15 +69,17 @@ def _unquote(field: str) -> str:
 
 def read_story_cloze(path: Path) -> Rows:
     """Its authors hand it out as a spreadsheet, so it comes in any of the ways in which people save one."""
-    table = open_table(path, TableOptions())
+    with expecting_utf8(path):
+        table = open_table(path, TableOptions())
+        rows = list(table)
     names = [
         *(f"InputSentence{n}" for n in "1234"),
         *(f"RandomFifthSentenceQuiz{n}" for n in "12"),
         "AnswerRightEnding",
     ]
-    places = [_position(path, table.columns, name) for name in names]
-    for place, row in table:
-        fields = [row[table.columns[position]] for position in places]
+    columns = [table.columns[_position(path, table.columns, name)] for name in names]
+    for place, row in rows:
+        fields = [read_text(place, column, row[column]) for column in columns]
         if not all(fields):
             raise ValueError(f"{place}: {names[list(map(bool, fields)).index(False)]} is empty.")
         *sentences, first, second, answer = fields
@@ -76,10 +90,19 @@ def read_race(folder: Path) -> Rows:
     """One JSON object per passage, under `middle/` and `high/`."""
     for path in sorted(folder.glob("*/*.txt")):
         try:
-            passage = json.loads(path.read_bytes())
+            passage = from_json(path.read_text(encoding="utf-8"))
             questions = list(zip(passage["questions"], passage["options"], passage["answers"], strict=True))
-            shared = {"text": passage["article"], "group": path.parent.name}
+            article = passage["article"]
+            if not all(isinstance(options, list) for _, options, _ in questions):
+                raise TypeError("a question's options are not a list")
         except (KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"{path} is not a RACE passage: {error!r}") from error
+            cause = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise ValueError(f"{path} is not a RACE passage: {cause}.") from error
+        place = str(path)
+        shared = {"text": read_text(place, "article", article), "group": path.parent.name}
         for question, options, answer in questions:
-            yield str(path), {**shared, "question": question, "choices": options, "label": answer}
+            texts = {
+                "question": read_text(place, "questions", question),
+                "choices": [read_text(place, "options", option) for option in options],
+            }
+            yield place, shared | texts | {"label": answer}

@@ -5,6 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from datasets import Dataset, load_dataset
+from datasets.exceptions import DatasetsError
+
+from .downloads import expecting_utf8
 
 _ON_THE_HUB = "community-datasets/definite_pronoun_resolution"
 
@@ -12,13 +15,19 @@ _ON_THE_HUB = "community-datasets/definite_pronoun_resolution"
 def load_dprd(data_dir: str | None, split: str = "test") -> Dataset:
     """The columns are `before` and `after` the pronoun, `candidates` and `label`."""
     if data_dir is None:
-        rows = load_dataset(_ON_THE_HUB, split=split)
+        try:
+            rows = load_dataset(_ON_THE_HUB, split=split)
+        except (OSError, DatasetsError) as error:
+            raise OSError(
+                f"Could not load {_ON_THE_HUB} from the Hub ({error}). Pass --data_dir to read a download."
+            ) from error
         return Dataset.from_list([_item(_ON_THE_HUB, **row) for row in rows])
     folder = Path(data_dir).expanduser()
     path = (folder / "DPRD" if (folder / "DPRD").is_dir() else folder) / f"{split}.c.txt"
     if not path.is_file():
         raise FileNotFoundError(f"{path.parent} has no {path.name}, DPRD's {split} data.")
-    lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+    with expecting_utf8(path):
+        lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
     if not lines or len(lines) % 4:
         raise ValueError(f"{path} must have four lines for each item: sentence, pronoun, candidates and answer.")
     items = []
