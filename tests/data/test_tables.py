@@ -1,57 +1,134 @@
-import csv
+import datetime
+import gzip
+import io
 import json
-import random
+import lzma
+import zipfile
 
+import numpy as np
 import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pytest
+from datasets import ClassLabel, Dataset, List
 from pyarrow import parquet
 
-from modeling_gpt1.data.tables import delimited, readers
-from modeling_gpt1.data.tables.readers import TableOptions, open_table
+from modeling_gpt1.data.tables import cells
+from modeling_gpt1.data.tables.readers import TableOptions, check_heeded, is_hub_id, open_table
 from modeling_gpt1.data.tables.writers import write_table
 
-from ..tiny import write_csv
 
-AWKWARD = ["007", "1.50", "NA", "null", "true", "2020-01-01", 'say "hi", twice', '"', "a;b\tc|d", "two\nlines", "né 😀"]
+def read(source, **options):
+    return [row for _, row in open_table(source, TableOptions(**options))]
 
 
-def read(path, **options):
-    return [row for _, row in open_table(path, TableOptions(**options))]
+def column(source, name="text", **options):
+    """As it reaches the model, with the empty rows."""
+    rows = open_table(source, TableOptions(**options)).all_rows()
+    return [cells.read_text(place, name, row.get(name)) for place, row in rows]
+
+
+def save(path, content):
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def zipped(files):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def workbook(path, rows, *edits):
+    """`edits` change the sheet's XML into what Excel would have stored."""
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.save(path)
+    with zipfile.ZipFile(path) as archive:
+        files = {name: archive.read(name).decode() for name in archive.namelist()}
+    for old, new in edits:
+        assert old in files["xl/worksheets/sheet1.xml"]
+        files["xl/worksheets/sheet1.xml"] = files["xl/worksheets/sheet1.xml"].replace(old, new)
+    return save(path, zipped(files))
 
 
 def read_text(tmp_path, text, name="t.csv", **options):
-    (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read(tmp_path / name, **options)
+    return read(save(tmp_path / name, text), **options)
 
 
 def strings(*names):
     return pa.schema([(name, pa.string()) for name in names])
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_any_dialect_gives_the_rows_as_typed(seed, tmp_path):
-    rng = random.Random(seed)
-    names = ["text", "label", "id"][: rng.randint(1, 3)]
-    rows = [[rng.choice(AWKWARD) for _ in names] for _ in range(rng.randint(1, 6))]
-    dialect = {"delimiter": rng.choice(",;\t|"), "lineterminator": rng.choice(["\n", "\r\n"])}
-    dialect["quoting"] = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
-    path = write_csv(tmp_path / rng.choice(["t.csv", "t.tsv"]), [names, [], *rows, [""] * len(names)], **dialect)
-    path.write_bytes(rng.choice([b"", b"\xef\xbb\xbf"]) + path.read_bytes())
-    assert read(path) == [dict(zip(names, row, strict=True)) for row in rows]
+@pytest.mark.parametrize("name", ["t.csv", "t.tsv"])
+def test_a_quoted_line_break_stays_in_its_cell(name, tmp_path):
+    text = 'id,text\n1,Great\n2,"Arrived today\nSadly, it broke"\n3,Fine'
+    text = text if name == "t.csv" else text.replace(",", "\t").replace("\t ", ", ")
+    assert column(save(tmp_path / name, text)) == ["Great", "Arrived today\nSadly, it broke", "Fine"]
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".parquet"])
-def test_each_format_reads_back_what_was_written(suffix, tmp_path):
-    rows = [{"text": text, "n": str(index)} for index, text in enumerate(AWKWARD)]
-    write_table(tmp_path / f"t{suffix}", strings("text", "n"), rows)
-    assert read(tmp_path / f"t{suffix}") == rows
+@pytest.mark.parametrize("texts", [['"Hi," she said', "b"], ['"open', "b"], ['5" disk', 'a "b" c']])
+def test_a_tsv_without_quoting_needs_no_flag(texts, tmp_path):
+    assert column(save(tmp_path / "t.tsv", "text\tlabel\n" + "".join(f"{text}\tx\n" for text in texts))) == texts
 
 
-@pytest.mark.parametrize("texts", [['"Hi," she said', "b"], ['"open', "b", 'close"']])
-def test_stray_quotes_in_a_tsv_merge_no_rows(texts, tmp_path):
-    rows = read_text(tmp_path, "text\tlabel\n" + "".join(f"{text}\tx\n" for text in texts), "t.tsv")
-    assert [row["text"] for row in rows] == texts
+@pytest.mark.parametrize(
+    ("rows", "texts"),
+    [('"open\tb\tx\nc\td\tx\nclose"\te\tx\n', ['"open', "c", 'close"']), ('"open\tclose"\tx\n', ['"open'])],
+)
+def test_stray_quotes_in_a_tsv_merge_no_rows_or_cells(rows, texts, tmp_path):
+    path = save(tmp_path / "t.tsv", "text\tpair\tlabel\n" + rows)
+    with pytest.raises(ValueError, match=r"row 2: .*--quoting none"):
+        read(path)
+    assert column(path, quoting="none") == texts
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "texts"),
+    [
+        ("t.csv", "text\na\n\nb\nc\n", ["a", "", "b", "c"]),
+        ("t.csv", 'text\n""\na\n""\n', ["", "a", ""]),
+        ("t.csv", "\ntext\na, b\ntext\n\n\n", ["a, b", "text"]),
+        ("t.csv", "text,n\r\r\na,1\r\r\n,\r\r\nb,2\r\r\n", ["a", "", "b"]),
+        ("t.csv", "text,n\na,1\n\nb\n,\n", ["a", "", "b", ""]),
+        ("t.jsonl", '{"text": "a"}\n\n{}\n{"text": null}\n\n', ["a", "", ""]),
+    ],
+)
+def test_empty_rows_keep_their_places(name, content, texts, tmp_path):
+    assert column(save(tmp_path / name, content)) == texts
+    assert [row["text"] for row in read(tmp_path / name)] == list(filter(None, texts))
+
+
+@pytest.mark.parametrize(
+    ("name", "part"),
+    [
+        ("t.csv", '\ufeff"text","label"\r\né,x\r\n'),
+        ("t.tsv", "\ttext\tlabel\n0\té\tx\n"),
+        ("t.jsonl", '\ufeff{"text": "é"}\n'),
+        ("t.json", '[{"text": "é"}]'),
+        ("t.json", '{\n  "text": "é"\n}\n'),
+    ],
+)
+def test_files_that_were_joined_give_the_rows_of_both(name, part, tmp_path):
+    assert column(save(tmp_path / name, part * 2)) == ["é", "é"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.json", '{"version": 1, "rows": [{"text": "a"}, {"text": "b"}]}'),
+        ("t.json", '{"text": ["a", "b"], "label": [0, 1]}'),
+        ("t.json", '["a", "b"]'),
+        ("t.json", '{"p": {"text": "a"}, "q": {"text": "b"}}'),
+        ("t.json", '{"text": {"p": "a", "q": "b"}}'),
+        ("t.csv.gz", gzip.compress(b"n;text\n1;a\n2;b\n", mtime=0)),
+        ("t.jsonl.xz", lzma.compress(b'{"text": "a"}\n{"text": "b"}\n')),
+    ],
+)
+def test_other_layouts_and_compressed_files(name, content, tmp_path):
+    assert column(save(tmp_path / name, content)) == ["a", "b"]
 
 
 @pytest.mark.parametrize(
@@ -81,19 +158,138 @@ def test_files_as_people_save_them(content, options, tmp_path):
         ("t.csv", "", "is empty"),
         ("t.jsonl", '{"a": 1}\n{"a": \n', "row 2: not valid JSON"),
         ("t.xlsx", "text", "not a valid .xlsx"),
+        ("t.xlsx", zipped({"a.csv": "text"}), "not a valid .xlsx"),
+        ("t.xlsx", zipped({"[Content_Types].xml": "<"}), "not a valid .xlsx"),
         ("t.parquet", "text", "not a valid .parquet"),
+        ("t.csv", "text,label\na,x\nlabel,text\ny,b\n", "row 3 is a second header"),
+        ("t.csv", "text,label\na\rb,x\n", "row 2: a cell holds a line break"),
+        ("t.csv", "text,label\n".encode("utf-16-le"), "--encoding"),
+        ("t.csv.gz", "text", "cannot be read as a .gz file"),
+        ("t.csv.gz", gzip.compress(b"text\na\n")[:-9], "cannot be read as a .gz file"),
+        ("t.tar.gz", "", "is a .tar.gz file"),
+        ("t.json", '[["a", "x"]]', "row 1 is an array of 2 values.*--column_names"),
+        ("t.json", '{"train": [{"a": 1}], "test": [{"a": 2}]}', "several tables"),
+        ("t.json", '{"columns": ["a", "a"], "data": [[1, 2]]}', "its own name"),
+        ("t.jsonl", '{"a": 1}\n{"a": 1, "a": 2}\n', "row 2: an object has the key 'a' twice"),
+        ("t.jsonl", '{"a": 1}\n{"a": ' + "[" * 100 + "]" * 100 + "}", "row 2: .* limit of 100 levels"),
+        ("t.json", "[" * 100_000, "limit of 100 levels"),
     ],
+    ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
 )
 def test_a_broken_file_is_explained(name, content, message, tmp_path):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(ValueError, match=f"{name}.*{message}"):
         read_text(tmp_path, content, name)
 
 
-def test_a_novel_fits_in_a_cell_and_the_limit_is_enforced(tmp_path, monkeypatch):
-    assert len(read_text(tmp_path, f"text,label\n{'a ' * 2_000_000},x\n")[0]["text"]) == 4_000_000
-    monkeypatch.setattr(readers, "MOST_CHARACTERS_IN_A_CELL", 10)
-    with pytest.raises(ValueError, match=f"row 1: {delimited.TOO_LONG}"):
-        read_text(tmp_path, json.dumps({"text": "a" * 11}), "t.jsonl")
+@pytest.mark.parametrize(
+    "options",
+    [{"encoding": "base64"}, {"delimiter": "ab"}, {"delimiter": '"'}, {"quoting": "all"}, {"column_names": ["a", "a"]}],
+)
+def test_a_senseless_option_is_refused(options):
+    with pytest.raises(ValueError, match=f"--{next(iter(options))}"):
+        TableOptions(**options)
+
+
+def test_an_option_must_apply_to_one_of_the_tables(tmp_path):
+    sources = [save(tmp_path / "t.csv", "text\na"), save(tmp_path / "t.json", '[{"a": 1}]'), pd.DataFrame({"a": [1]})]
+    in_csv, in_json, in_frame = (open_table(source, TableOptions()) for source in sources)
+    check_heeded(TableOptions(delimiter=";"), [in_frame, in_csv])
+    check_heeded(TableOptions(), [])
+    for options, tables in [
+        ({"sheet": "a"}, [in_csv]),
+        ({"dataset_config": "a"}, [in_csv]),
+        ({"column_names": ["a"]}, [in_json]),
+        ({"encoding": "utf-8"}, [in_frame]),
+        ({"skip_rows": 1}, []),
+    ]:
+        with pytest.raises(ValueError, match=f"--{next(iter(options))} does not apply"):
+            check_heeded(TableOptions(**options), tables)
+
+
+def test_a_mistyped_file_is_no_hub_id():
+    assert list(filter(is_hub_id, ["user/reviews", "data/t.csv", "data/t.csv.gz", "reviews"])) == ["user/reviews"]
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        ({"en": "a"}, "holds a nested object"),
+        (["a"], "holds a list"),
+        (b"caf\xe9", "not UTF-8"),
+        ("a\ud83d", "lone surrogate"),
+        ("a" * 16_000_001, "limit of 16,000,000 characters"),
+    ],
+    ids=range(5),
+)
+def test_a_cell_that_is_no_text_is_refused_only_if_it_is_read(value, cause):
+    rows = [{"text": "né".encode(), "other": value}]
+    assert column(rows) == ["né"]
+    with pytest.raises(ValueError, match=f"the table, row 1: 'other' .*{cause}"):
+        column(rows, "other")
+
+
+def test_a_novel_fits_in_a_cell(tmp_path):
+    assert len(column(save(tmp_path / "t.csv", f"text,label\n{'a ' * 2_000_000},x\n"))[0]) == 4_000_000
+
+
+def test_excels_escapes_errors_and_formulas(tmp_path):
+    rows = [["text", "sum"], ["a_x000D_\nb_x005F_x0041__xD83D__xDE00_", "=1+1"], ["#N/A"], ["=B2"], ["=T(1)"], ["z"]]
+    stored = [('<c r="A4"><f>B2</f><v>', '<c r="A4"><f>B2</f><v>2'), ('<c r="A5">', '<c r="A5" t="str">')]
+    path = workbook(tmp_path / "t.xlsx", rows, *stored)
+    assert column(path) == ["a\r\nb_x0041_😀", "#N/A", "2", "", "z"]
+    with pytest.raises(ValueError, match=r"t.xlsx, row 2: 'sum' is a formula with no stored value, '=1\+1'"):
+        column(path, "sum")
+
+
+def test_a_frame_gives_plain_values():
+    frame = pd.DataFrame(
+        {
+            "n": pd.array([1, None], "Int64"),
+            "kind": pd.Categorical(["a", None]),
+            "day": pd.to_datetime(["2020-01-02", None]),
+            0: [np.array(["a", "b"]), np.nan],
+        }
+    )
+    table = open_table(frame, TableOptions())
+    first, second = (row for _, row in table.all_rows())
+    assert first == {"n": 1, "kind": "a", "day": datetime.datetime(2020, 1, 2), "0": ["a", "b"]}
+    assert type(first["n"]) is int
+    assert second == dict.fromkeys(table.columns)
+    assert column(pd.DataFrame({"text": ["a"], "n": [1]}).set_index("text")) == ["a"]
+    with pytest.raises(ValueError, match="more than one column named '1'"):
+        read(pd.DataFrame([[1, 2]], columns=[1, "1"]))
+
+
+def test_a_list_of_rows_may_differ_in_keys():
+    table = open_table([{"a": np.float64("nan")}, {}, {"b": np.int8(1)}], TableOptions())
+    assert (table.columns, table.path) == (["a", "b"], None)
+    assert [row for _, row in table.all_rows()] == [{"a": None}, {}, {"b": 1}]
+
+
+@pytest.mark.parametrize(("source", "message"), [({"text": ["a"]}, "not a dict"), (["a"], "row 1 is a str")])
+def test_what_is_no_table_is_refused(source, message):
+    with pytest.raises(TypeError, match=message):
+        read(source)
+
+
+def test_class_names_come_from_a_dataset_or_its_parquet_file(tmp_path):
+    names = ClassLabel(names=["no", "yes"])
+    rows = Dataset.from_dict({"one": [1], "many": [[0, 1]], "n": [1]})
+    rows = rows.cast_column("one", names).cast_column("many", List(names))
+    rows.to_parquet(tmp_path / "t.parquet")
+    for source in (rows.with_format("torch"), tmp_path / "t.parquet"):
+        table = open_table(source, TableOptions())
+        assert list(map(table.class_names, table.columns)) == [["no", "yes"], ["no", "yes"], None]
+        assert json.dumps(read(source)) == '[{"one": 1, "many": [0, 1], "n": 1}]'
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".parquet"])
+def test_lists_and_odd_values_can_be_written(suffix, tmp_path):
+    schema = strings("half", "id").append(pa.field("labels", pa.list_(pa.string())))
+    write_table(tmp_path / f"t{suffix}", schema, [{"half": "\ud83d", "id": 10**18 + 1, "labels": ["a", "é"]}])
+    (row,) = read(tmp_path / f"t{suffix}")
+    assert row["labels"] == ('["a", "é"]' if suffix in (".csv", ".tsv", ".xlsx") else ["a", "é"])
+    assert row["id"] == str(10**18 + 1)
 
 
 def test_a_workbook_with_several_sheets_needs_one_named(tmp_path):
@@ -123,9 +319,13 @@ def test_formulas_do_not_run_and_numbers_stay(tmp_path):
 
 
 def test_parquet_keeps_its_types(tmp_path):
-    table = pa.table({"n": [1, None], "list": [[1.5], []]})
+    table = pa.table({"n": [1, None], "list": [[1.5], []], "kind": pa.array(["a", "b"]).dictionary_encode()})
     parquet.write_table(table, tmp_path / "t.parquet")
-    write_table(tmp_path / "out.parquet", table.schema, read(tmp_path / "t.parquet"))
+    write_table(
+        tmp_path / "out.parquet",
+        open_table(tmp_path / "t.parquet", TableOptions()).schema,
+        read(tmp_path / "t.parquet"),
+    )
     assert parquet.read_table(tmp_path / "out.parquet").equals(table)
 
 

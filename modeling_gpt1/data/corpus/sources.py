@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO, TypeAlias
 
 import pandas as pd
 from datasets import Dataset, load_dataset
@@ -25,7 +25,7 @@ from .corpus_files import SUFFIXES, files_in, open_document
 from .paragraphs import read_paragraphs
 
 if TYPE_CHECKING:
-    Documents = str | os.PathLike[str] | pd.DataFrame | Dataset | Sequence[str | Mapping[str, Any]]
+    Documents: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Dataset | Sequence[str | Mapping[str, Any]]
 else:
     Documents = str  # the one type that HfArgumentParser makes a flag of
 

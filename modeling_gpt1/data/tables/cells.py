@@ -5,6 +5,7 @@ import datetime
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
@@ -34,7 +35,13 @@ class Formula:
         return self.text
 
 
-_DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number)
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(value := dict(pairs)) < len(pairs):
+        raise ValueError(f"an object has the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} twice")
+    return value
+
+
+_DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, object_pairs_hook=_object)
 
 
 def json_values(text: str) -> Iterator[Any]:
@@ -45,7 +52,7 @@ def json_values(text: str) -> Iterator[Any]:
             value, end = _DECODER.raw_decode(text, gap.end())
         except RecursionError:
             raise ValueError(TOO_DEEP) from None
-        except ValueError as error:
+        except json.JSONDecodeError as error:
             raise ValueError(f"not valid JSON ({error})") from error
         level = [value]
         for _ in range(MOST_LEVELS + 1):
@@ -58,8 +65,9 @@ def json_values(text: str) -> Iterator[Any]:
 
 
 def from_json(text: str) -> Any:
-    (value,) = json_values(text)
-    return value
+    if len(values := list(json_values(text))) != 1:
+        raise ValueError(f"not valid JSON ({len(values)} values instead of one)")
+    return values[0]
 
 
 def to_json(value: Any) -> str:

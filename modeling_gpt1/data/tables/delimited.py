@@ -11,8 +11,8 @@ from .table import TableOptions
 from .text_files import format_suffix, open_text
 
 _NO_SEPARATOR = "\x1f"  # with one column, a comma is text
-_QUOTED_CELL = re.compile(r'(?<![^,;\t| \r\n])(?:"[^"]*")+(?![^,;\t| \r\n])')
-_FILLED_LINE = re.compile(r"(?<![^\r\n])(?=[^\r\n]*[^\s,;|])([^\r\n]+)(\r*\n|\r|)")
+_QUOTED_CELL = r'(?<![^,;\t| ])(?:"[^"]*")++(?![^,;\t| \r\n])'
+_LINE = re.compile(rf"((?:{_QUOTED_CELL}|[^\r\n])++)(\r*\n|\r|)")
 _CAUSES = {  # by the start of the `csv` module's message
     "field larger": f"a cell is longer than the limit of {MOST_CHARACTERS_IN_A_CELL:,} characters",
     "new-line": "a cell holds a line break or a carriage return, and is not in quotes",
@@ -25,36 +25,42 @@ class DelimitedTable(GridTable):
 
     def __init__(self, path: Path, options: TableOptions) -> None:
         super().__init__(path, options)
-        with open_text(path, options.encoding, newline="") as file:
-            top = file.read(2**20)
-        if "\0" in top[:4]:
+        _, ending = self._first_line(skipped=0, newline="")
+        self._newline = "\r" if ending == "\r" else "\n"  # so that \r\r\n ends one line, not two
+        self._skipped, delimiter = options.skip_rows, options.delimiter
+        header, _ = self._first_line(self._skipped, self._newline)
+        if stated := re.fullmatch(r'"?sep=(.)"?', header):  # Excel's hint
+            self._skipped, delimiter = self._skipped + 1, delimiter or stated[1]
+            header, _ = self._first_line(self._skipped, self._newline)
+        if "\0" in header[:4] and not options.column_names:
             raise ValueError(f"{self.name} is not {options.encoding or 'UTF-8'} text. Name its --encoding, if any.")
-        first = _FILLED_LINE.search(_QUOTED_CELL.sub("x", top))
-        self._newline = "\r" if first and first[2] == "\r" else "\n"  # so that \r\r\n ends one line, not two
-        lines = top.split(self._newline)[options.skip_rows :]
-        stated = re.fullmatch(r'"?sep=(.)"?\r*', lines[0] if lines else "")  # Excel's hint
-        self._skipped = options.skip_rows + bool(stated)
-        first = _FILLED_LINE.search(_QUOTED_CELL.sub("x", self._newline.join(lines[bool(stated) :]).replace('""', "")))
-        header = first[1] if first else ""
 
-        delimiter = options.delimiter or (stated[1] if stated else self._separator_in(header))
-        self._delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
-        self._spaced = f"{self._delimiter} " in header and not options.column_names
+        outside_quotes = re.sub(_QUOTED_CELL, "x", header)
+        self._delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter or self._separator_in(outside_quotes)
+        self._spaced = f"{self._delimiter} " in outside_quotes and not options.column_names
         is_tsv = self._delimiter == "\t" or (self._delimiter == _NO_SEPARATOR and format_suffix(path) != ".csv")
-        self._quoted = options.quoting == "csv" if options.quoting else not is_tsv or self._tsv_is_quoted()
+        is_clear = not is_tsv or (outside_quotes != header and not options.column_names)
+        self._quoted = options.quoting == "csv" if options.quoting else is_clear or self._tsv_is_quoted()
+
+    def _first_line(self, skipped: int, newline: str) -> tuple[str, str]:
+        """The first line that holds something, and its ending. A line break in quotes does not end it."""
+        with open_text(self.path, self.options.encoding, newline) as file:
+            lines = itertools.islice(file, skipped, None)
+            text = next((line + file.read(2**16) for line in lines if line.strip(' \t\r\n,;|"')), "")
+        match = _LINE.match(text)
+        return (match[1], match[2]) if match else ("", "")
 
     def _separator_in(self, header: str) -> str:
         if len(self.options.column_names or ()) == 1:
             return _NO_SEPARATOR
-        if "\t" in header.strip(" ") and format_suffix(self.path) != ".csv":
+        if "\t" in header and format_suffix(self.path) != ".csv":
             return "\t"
         return max(_NO_SEPARATOR + ",;\t|", key=header.count)
 
     def _tsv_is_quoted(self) -> bool:
         """pandas and Excel quote TSV as they do CSV. GLUE does not, and CSV's rules would merge some of its rows."""
-        widths = {len(cells) for _, cells in self._parse(quoted=False) if "".join(cells).strip()}
         try:
-            doubtful, width = None, 0
+            doubtful, width = None, len(self.options.column_names or ())
             for number, cells in self._parse(quoted=True):
                 width = width or (len(cells) if "".join(cells).strip() else 0)
                 lines = [line.count(self._delimiter) + 1 for line in self._delimiter.join(cells).split(self._newline)]
@@ -63,8 +69,8 @@ class DelimitedTable(GridTable):
                 if min(lines[0], lines[-1]) < width or (len(lines) == 1 and len(cells) == width):
                     return True  # without its quotes, this row would be broken
                 doubtful = doubtful or number
-        except ValueError:
-            return len(widths) > 1  # the quotes are text, provided that every line is then a whole row
+        except ValueError:  # the quotes are text, provided that every line is then a whole row
+            return len({len(cells) for _, cells in self._parse(quoted=False) if "".join(cells).strip()}) > 1
         if doubtful:
             raise ValueError(
                 f"{self._place(doubtful)}: two quotes enclose what could be one cell or several. "

@@ -10,15 +10,16 @@ from .text_files import format_suffix, open_text
 
 
 class JsonTable(FileTable):
-    heeded = ("encoding", "column_names")
+    heeded: tuple[str, ...] = ("encoding", "column_names")
 
     def _names(self) -> Iterable[str]:
-        names, has_arrays = {}, False
+        names: Row = {}
+        has_arrays = False
         for number, item in self._items():
             names |= dict.fromkeys(self._row(number, item))
             has_arrays |= isinstance(item, list)
         if not has_arrays:
-            self.heeded = ("encoding",)  # type: ignore[assignment]
+            self.heeded = ("encoding",)
         return names
 
     def _rows(self) -> NumberedRows:
@@ -65,13 +66,7 @@ class JsonTable(FileTable):
         if set(whole) == {"schema", "data"} and isinstance(whole["data"], list):  # "table"
             return whole["data"]
         if parts and _all(dict, parts):
-            inner = list({key: None for part in parts for key in part})
-            # Numbers name rows, and rows outnumber columns. The wrong way round, no text column would be found.
-            if (all(map(str.isdecimal, whole)), len(whole)) > (all(map(str.isdecimal, inner)), len(inner)):  # "index"
-                return _indexed(parts, list(whole))
-            return _indexed(
-                [{name: part.get(key) for name, part in whole.items()} for key in inner], inner
-            )  # "columns"
+            return _unpack_keyed(whole)
         if format_suffix(self.path) == ".json":
             if len(parts) > 1 and _all(list, parts) and len(set(map(len, parts))) == 1 and not _all(dict, parts[0]):
                 return [dict(zip(whole, cells, strict=True)) for cells in zip(*parts, strict=True)]
@@ -96,6 +91,14 @@ def _all(kind: type, values: list[Any]) -> bool:
 
 def _nested(values: list[Any]) -> bool:
     return _all(list, values) or _all(dict, values)
+
+
+def _unpack_keyed(whole: dict[str, Row]) -> list[Row]:
+    """pandas' default, "columns", or its transpose, "index". Numbers name rows. Else rows outnumber columns."""
+    outer, inner = list(whole), list({key: None for part in whole.values() for key in part})
+    if not all(map(str.isdecimal, inner)) and (all(map(str.isdecimal, outer)) or len(outer) > len(inner)):
+        return _indexed(list(whole.values()), outer)
+    return _indexed([{name: part.get(key) for name, part in whole.items()} for key in inner], inner)
 
 
 def _indexed(rows: list[Row], index: list[Any]) -> list[Row]:
