@@ -14,7 +14,8 @@ setup(
     license="MIT",
     python_requires=">=3.11",
     packages=find_packages(include=["modeling_gpt1*"]),
-    package_data={"modeling_gpt1": ["py.typed", "configs/*.json", "demo/*.csv"]},
+    py_modules=["gpt1_command"],
+    package_data={"modeling_gpt1": ["py.typed", "configs/*.json", "tour/*.csv"]},
     # docs/versions.md says what sets the floors of torch and the Hugging Face libraries, and how they are tested.
     install_requires=[
         "accelerate>=1.10,<2",
@@ -25,14 +26,16 @@ setup(
         "matplotlib>=3.8",
         "numpy>=2",
         "openpyxl>=3.1",
+        "pandas>=2.2",
         "pyarrow>=21",
+        "pyyaml>=6",
         "scikit-learn>=1.5",
         "scipy>=1.13",
         "tokenizers>=0.22.1",
         "torch>=2.9",
         "transformers>=5.10.1,<6",
     ],
-    extras_require={"dev": TEST_TOOLS + ECOSYSTEM},
-    entry_points={"console_scripts": ["gpt1 = modeling_gpt1.cli.main:main"]},
+    extras_require={"lora": ["peft>=0.18"], "dev": TEST_TOOLS + ECOSYSTEM},
+    entry_points={"console_scripts": ["gpt1 = gpt1_command:main"]},
     classifiers=["Programming Language :: Python :: 3", "Topic :: Scientific/Engineering :: Artificial Intelligence"],
 )

@@ -13,7 +13,6 @@ import transformers
 from transformers import OpenAIGPTConfig, OpenAIGPTLMHeadModel
 
 from modeling_gpt1 import RELEASED_MODEL, GPT1Config, GPT1Tokenizer
-from modeling_gpt1.cli.common import positive
 from modeling_gpt1.files import write_json
 
 from .contenders import CONTENDERS
@@ -75,11 +74,13 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data_dir", help="the folder of the tasks' downloads; default: generated batches")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--rounds", type=positive, default=3, help="batches of each workload; default: 3")
+    parser.add_argument("--rounds", type=int, default=3, help="batches of each workload; default: 3")
     parser.add_argument("--model", default=RELEASED_MODEL, help="an OpenAIGPT checkpoint")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--output_dir", type=Path, default=Path("out/bench"), help="for speed.json and speed.png")
     flags = parser.parse_args(argv)
+    if flags.rounds < 1:
+        parser.error("--rounds must be at least 1")
 
     cpu = f"{platform.machine()} CPU with {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
     with tempfile.TemporaryDirectory() as scratch:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from modeling_gpt1 import GPT1Config, GPT1Tokenizer
 from modeling_gpt1.data import load_task
+from modeling_gpt1.data.encoders import bare_ids, count_tokens
 from modeling_gpt1.data.task_data import TaskData
-from modeling_gpt1.data.transformations import bare_ids, count_tokens
 
 Example = list[list[int]]  # one row of ids, or one for each choice
 Lengths = tuple[int, float]  # a log-normal distribution's median and sigma

@@ -1,5 +1,8 @@
 """GPT-1 (Radford et al. 2018) for Hugging Face transformers. Importing it registers it with the Auto classes."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 import transformers
 
 from .model.architecture_gpt1 import (
@@ -26,6 +29,22 @@ __all__ = [
     "GPT1Model",
     "GPT1PreTrainedModel",
     "GPT1Tokenizer",
+    "ablate",
+    "convert",
+    "demo",
+    "evaluate",
+    "export",
+    "finetune",
+    "generate",
+    "perplexity",
+    "predict",
+    "pretrain",
+    "reproduce",
+    "surprisal",
+    "train_tokenizer",
+    "transfer",
+    "upload",
+    "zero_shot",
 ]
 
 transformers.AutoConfig.register(GPT1Config.model_type, GPT1Config, exist_ok=True)
@@ -36,3 +55,46 @@ transformers.AutoModelForSequenceClassification.register(GPT1Config, GPT1ForSequ
 transformers.AutoModelForMultipleChoice.register(GPT1Config, GPT1ForMultipleChoice, exist_ok=True)
 transformers.AutoModelForTokenClassification.register(GPT1Config, GPT1ForTokenClassification, exist_ok=True)
 transformers.AutoModelForQuestionAnswering.register(GPT1Config, GPT1ForQuestionAnswering, exist_ok=True)
+
+# The subcommands' functions load on first use: they bring datasets, pandas and matplotlib with them.
+_MODULES = {
+    "ablate": "analysis.experiments",
+    "convert": "hub.conversion",
+    "demo": "tour",
+    "evaluate": "inference.evaluation",
+    "export": "hub.conversion",
+    "finetune": "training.finetuning",
+    "generate": "inference.generation",
+    "perplexity": "inference.perplexity",
+    "predict": "inference.prediction",
+    "pretrain": "training.pretraining",
+    "reproduce": "analysis.experiments",
+    "surprisal": "inference.surprisal",
+    "train_tokenizer": "training.pretraining",
+    "transfer": "analysis.experiments",
+    "upload": "hub.publishing",
+    "zero_shot": "analysis.zero_shot",
+}
+
+if TYPE_CHECKING:
+    from .analysis.experiments import ablate, reproduce, transfer
+    from .analysis.zero_shot import zero_shot
+    from .hub.conversion import convert, export
+    from .hub.publishing import upload
+    from .inference.evaluation import evaluate
+    from .inference.generation import generate
+    from .inference.perplexity import perplexity
+    from .inference.prediction import predict
+    from .inference.surprisal import surprisal
+    from .tour import demo
+    from .training.finetuning import finetune
+    from .training.pretraining import pretrain, train_tokenizer
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_MODULES})

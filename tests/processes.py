@@ -5,7 +5,9 @@ import os
 import socket
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["modeling_gpt1.cli.finetune", "modeling_gpt1.cli.pretrain", "pytest"])
+_context.set_forkserver_preload(
+    ["modeling_gpt1.cli.main", "modeling_gpt1.training.finetuning", "modeling_gpt1.training.pretraining", "pytest"]
+)
 
 
 def _enter(environment, function, args):

@@ -52,7 +52,7 @@ def plot_layers(rows: Rows) -> Figure:
     figure = Figure(layout="constrained")
     for axes, own in _panels(figure, rows):
         blocks = [row["blocks"] for row in own]
-        axes.plot(blocks, [row["score"] for row in own], "o-")
+        axes.errorbar(blocks, [row["score"] for row in own], [row["standard error"] or 0 for row in own], fmt="o-")
         axes.set(xlabel="blocks transferred", xticks=blocks)
     return figure
 
@@ -61,11 +61,12 @@ def plot_beside_paper(rows: Rows) -> Figure:
     figure = Figure(figsize=(8, 1.4 + 0.5 * len(rows)), layout="constrained")
     axes = figure.add_subplot(xlabel="score")
     places = np.arange(len(rows))
-    for offset, column, name in ((-0.2, "score", "here"), (0.2, "paper (test)", "paper (test)")):
+    for offset, column, name in ((-0.2, "score", "here, ± its standard error"), (0.2, "paper (test)", "paper (test)")):
         shown = [index for index, row in enumerate(rows) if row[column] is not None]
-        bars = axes.barh(places[shown] + offset, [rows[index][column] for index in shown], 0.4, label=name)
+        errors = [rows[index]["standard error"] or 0 for index in shown] if column == "score" else None
+        bars = axes.barh(places[shown] + offset, [rows[index][column] for index in shown], 0.4, xerr=errors, label=name)
         axes.bar_label(bars, fmt="%.1f", padding=2)
-    axes.set_yticks(places, [f"{row['task']} {row.get('variant', '')} ({row['split']})" for row in rows])
+    axes.set_yticks(places, [f"{row['task']} {row.get('variant') or ''} ({row['split']})" for row in rows])
     axes.invert_yaxis()
     axes.margins(x=0.1)
     figure.legend(loc="outside upper right", ncols=2)

@@ -8,11 +8,12 @@ import numpy as np
 from datasets import Dataset
 from transformers import EvalPrediction
 
+from ..data.encoders import bare_ids
 from ..data.tasks.dprd import load_dprd
 from ..data.tasks.loading import load_task
-from ..data.transformations import bare_ids
 from ..inference.metrics import load_metric
 from ..inference.scoring import score
+from ..interface import PathLike
 from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 
@@ -114,10 +115,10 @@ HEURISTICS = {
 }
 
 
-def load_splits(task: str, data_dir: str | None, max_samples: int | None = None) -> Splits:
+def load_splits(task: str, data_dir: PathLike | None, max_samples: int | None = None) -> Splits:
     """What a task's heuristic reads, or the same random part of it every time."""
     if task == "dprd":
-        splits = {"test": load_dprd(data_dir)}
+        splits = {"test": load_dprd(None if data_dir is None else str(data_dir))}
     else:
         splits = load_task(task, data_dir, [HEURISTICS[task].split, *["train"] * (task == "cola")])
     return {

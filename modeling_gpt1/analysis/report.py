@@ -1,11 +1,16 @@
-"""Tables in Markdown."""
+"""An analysis's table, in Markdown and in its files."""
 
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from ..files import replacing
+from matplotlib.figure import Figure
+
+from ..data.tasks.definitions import GLUE
+from ..outputs import OutputFolder
+
+Row = dict[str, Any]
 
 
 def _cell(value: Any) -> str:
@@ -23,8 +28,25 @@ def markdown_table(rows: Sequence[Mapping[str, Any]]) -> str:
     return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in cells)
 
 
-def write_markdown(path: Path, rows: Sequence[Mapping[str, Any]], note: str = "") -> str:
-    text = f"{markdown_table(rows)}\n\n{note}".rstrip() + "\n"
-    with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8")
-    return text
+def markdown_report(rows: Sequence[Row]) -> str:
+    """The table and, under plain runs of several GLUE tasks, their average."""
+    main = [row for row in rows if row["task"] in GLUE and row.get("paper (test)") and not row.get("variant")]
+    if len(main) < 2:
+        return markdown_table(rows)
+    named = ", ".join(f"{row['task']} ({row['split']})" for row in main)
+    return (
+        f"{markdown_table(rows)}\n\nAverage of {len(main)} GLUE tasks: {fmean(row['score'] for row in main):.1f}, and "
+        f"in the paper {fmean(row['paper (test)'] for row in main):.1f} on their test sets. They are {named}. "
+        "This is not the leaderboard's GLUE score."
+    )
+
+
+def report_files(name: str) -> list[str]:
+    return [f"{name}.json", f"{name}.png", f"{name}.md"]
+
+
+def write_report(folder: OutputFolder, name: str, rows: Sequence[Row], figure: Figure) -> None:
+    data, picture, table = report_files(name)
+    folder.write_json(data, rows)
+    folder.write(picture, figure.savefig)
+    folder.write(table, lambda path: path.write_text(markdown_report(rows) + "\n", encoding="utf-8"))

@@ -1,1 +1,1 @@
-"""The `gpt1` command: each module parses its flags, calls the package and prints."""
+"""The `gpt1` command: it parses flags, calls the function of the same name, and prints."""

@@ -1,57 +1,73 @@
-"""Chooses the subcommand, and turns bad input into a message."""
+"""Runs a subcommand, and turns bad input into a message."""
 
-import argparse
-import importlib
+import ctypes
+import io
 import logging
 import os
+import platform
 import sys
 from collections.abc import Sequence
 
+import torch
 from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
+from tqdm.auto import tqdm
 
-from .common import is_first_process
+import modeling_gpt1
+from gpt1_command import COMMANDS, choose
 
-COMMANDS = {
-    "demo": "generate, fine-tune, save and predict, in a few minutes",
-    "finetune": "fine-tune on one of the paper's tasks, or on your own table",
-    "evaluate": "score a fine-tuned model",
-    "predict": "add a fine-tuned model's predictions to a table",
-    "pretrain": "pre-train a language model on a corpus",
-    "train-tokenizer": "learn a vocabulary from a corpus",
-    "generate": "continue a prompt",
-    "perplexity": "score a text of any length",
-    "reproduce": "run the paper's tasks, and compare the scores",
-    "zero-shot": "solve tasks with the language model alone",
-    "transfer": "sweep the number of pre-trained blocks",
-    "ablate": "run the paper's ablations",
-    "convert": "bring an OpenAIGPT checkpoint over",
-    "export": "write a language model for transformers' OpenAIGPT",
-    "upload": "publish a checkpoint to the Hub",
-}
-_USER_ERRORS = (ValueError, OSError, FloatingPointError, SafetensorError, StrictDataclassError)
+from ..outputs import is_first_process
+from .commands import SUBCOMMANDS
+from .flags import parse
+
+__all__ = ["COMMANDS", "main"]
+
+_USER_ERRORS = (
+    *(ValueError, OSError, ImportError, FloatingPointError, MemoryError),
+    *(torch.OutOfMemoryError, SafetensorError, StrictDataclassError),
+)
+
+
+class _AboveTheBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), file=sys.stderr)
+
+
+def _keep_freed_memory() -> None:
+    """Have glibc reuse freed tensors. It would hand them back, and fault their pages in again at every step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, most_mappings = -1, -4  # the options' numbers in malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, -1)
+        ctypes.CDLL(None).mallopt(most_mappings, 0)
+
+
+def _run(name: str, argv: list[str]) -> None:
+    function, subcommand = getattr(modeling_gpt1, name.replace("-", "_")), SUBCOMMANDS[name]
+    keywords = parse(name, function.interface, subcommand, argv)
+    if function.interface.training or name == "demo":
+        _keep_freed_memory()
+    subcommand.run(function, keywords)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser(
-        prog="gpt1", description="GPT-1 (Radford et al. 2018).", epilog="Set GPT1_TRACEBACK=1 to see errors in full."
-    )
-    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in COMMANDS.items():
-        subparsers.add_parser(name, help=summary, add_help=False)
-    command = parser.parse_args(argv[:1]).command
-
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("modeling_gpt1").setLevel(logging.INFO if is_first_process() else logging.ERROR)
+    name, logger, handler = choose(argv), logging.getLogger("modeling_gpt1"), _AboveTheBar()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label or a text may not fit the console's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
+    level = logger.level
+    logger.setLevel(logging.INFO if is_first_process() else logging.ERROR)
+    logger.addHandler(handler)
     try:
-        importlib.import_module(f"{__package__}.{command.replace('-', '_')}").run(argv[1:])
+        _run(name, argv[1:])
     except _USER_ERRORS as error:
         if os.environ.get("GPT1_TRACEBACK"):
             raise
-        print(f"gpt1 {command}: error: {error}", file=sys.stderr)
+        print(f"gpt1 {name}: error: {str(error) or type(error).__name__}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print(f"\ngpt1 {command}: interrupted.", file=sys.stderr)
+        print(f"\ngpt1 {name}: interrupted.", file=sys.stderr)
         return 130
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
     return 0

@@ -2,9 +2,9 @@
 
 from .corpus.blocks import collate_blocks, load_corpus
 from .corpus.sources import CorpusSource
+from .encoders import encode_classification, encode_entailment, encode_multiple_choice, encode_similarity
 from .tasks.definitions import TASKS
 from .tasks.loading import load_task
-from .transformations import encode_classification, encode_entailment, encode_multiple_choice, encode_similarity
 
 __all__ = [
     "TASKS",

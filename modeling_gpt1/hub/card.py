@@ -8,7 +8,9 @@ from typing import Any
 
 from huggingface_hub import EvalResult, ModelCardData
 
-from ..training.runs import RECORD, RESULTS
+from ..files import read_json
+from ..inference.results import RESULTS
+from ..training.records import read_record
 
 _SETTINGS = (
     "learning_rate",
@@ -19,10 +21,17 @@ _SETTINGS = (
     "lm_loss_weight",
     "transfer_layers",
     "freeze_backbone",
+    "class_weights",
+    "lora_rank",
+    "max_length",
+    "recipe",
     "bf16",
     "seed",
+    "seeds",
 )
-_SCORE = re.compile(r"(eval|test)(_[a-z]+)??_(accuracy|f1|matthews_correlation|pearson|spearmanr|perplexity)")
+_SCORE = re.compile(
+    r"(eval|test)(_mismatched|_middle|_high)?_(accuracy|(?:m[ai]cro_)?f1|matthews_correlation|pearson|spearmanr|perplexity)"
+)
 _SEAL = re.compile(r"\n<!-- gpt1 upload rewrites this card unless you edit it\. (\w+) -->\n\Z")
 _LIMITS = """\
 - It reads lower-cased English, {context} tokens at most.
@@ -32,7 +41,7 @@ _LIMITS = """\
 
 
 def _read(path: Path) -> dict[str, Any]:
-    return json.loads(path.read_bytes()) if path.exists() else {}
+    return read_json(path) if path.exists() else {}
 
 
 def _plain(text: Any) -> str:
@@ -75,6 +84,8 @@ def _snippet(config: dict[str, Any], pipeline: str, location: str) -> str:
         call += ", max_new_tokens=10"
     elif config.get("symmetric") or "text_pair" in (config.get("input_columns") or {}):
         call = f'{{"text": {call}, "text_pair": "The sun was out."}}'
+    if config.get("problem_type") == "multi_label_classification":
+        call += ", top_k=None"
     return f'from transformers import pipeline\n\nmodel = pipeline("{pipeline}", {source})\nprint(model({call}))'
 
 
@@ -86,7 +97,7 @@ def _pipeline(architecture: str) -> str:
 
 
 def write_card(folder: Path, repo_id: str, license: str = "mit", revision: str | None = None) -> str:
-    config, run, results = (_read(folder / name) for name in ("config.json", RECORD, RESULTS))
+    config, run, results = _read(folder / "config.json"), read_record(folder) or {}, _read(folder / RESULTS)
     pipeline, data_name = _pipeline(config["architectures"][0]), run.get("task") or run.get("dataset") or "own data"
     scores = [
         (match[1].replace("eval", "validation") + (match[2] or ""), match[3], round(value, 4))
@@ -122,23 +133,27 @@ def write_card(folder: Path, repo_id: str, license: str = "mit", revision: str |
         origin = f" from {_plain(run['base_model'])}" if run["base_model"] else ""
         about += f" It was {verb}{origin} on {_plain(data_name.replace('own data', 'data of its author'))}."
     if pipeline.endswith("classification") and len(labels := config.get("id2label", {})) > 1:
-        about += "\n\nLabels:\n\n" + "\n".join(f"- {index}: {_plain(name)}" for index, name in labels.items())
+        several = ", of which a text may have several" * (config.get("problem_type") == "multi_label_classification")
+        about += f"\n\nLabels{several}:\n\n" + "\n".join(f"- {index}: {_plain(name)}" for index, name in labels.items())
     location = json.dumps(repo_id) + (f", revision={json.dumps(revision)}" if revision else "")
     sections = {"Use": f"```python\n{_snippet(config, pipeline, location)}\n```"}
     if scores:
-        lines = (f"| {split} | {metric} | {value} |" for split, metric, value in scores)
-        sections["Results"] = "\n".join(["| Split | Metric | Score |", "|---|---|---|", *lines])
+        lines = []
+        for split, metric, value in scores:
+            error = results.get(f"{split.replace('validation', 'eval')}_{metric}_stderr")
+            lines.append(f"| {split} | {metric} | {value} | {'' if error is None else round(error, 4)} |")
+        sections["Results"] = "\n".join(["| Split | Metric | Score | Standard error |", "|---|---|---|---|", *lines])
     if run:
-        settings = {name: run["settings"][name] for name in _SETTINGS if name in run["settings"]}
+        settings = {name: run["settings"][name] for name in _SETTINGS if run["settings"].get(name) is not None}
         if run["kind"] == "pretrain":
             settings.pop("lm_loss_weight", None)
         settings |= {
             name: results[name] for name in ("epoch", "train_samples", "train_steps", "train_tokens") if name in results
         }
-        lines = (
+        lines = [
             f"| `{name}` | {value:g} |" if isinstance(value, float) else f"| `{name}` | {value} |"
             for name, value in settings.items()
-        )
+        ]
         sections["Training"] = "\n".join(["| Setting | Value |", "|---|---|", *lines])
     sections["Limits"] = _LIMITS.format(context=config.get("max_position_embeddings") or config["n_positions"])
 

@@ -1,28 +1,57 @@
 """Converts between our checkpoints and those of transformers' `OpenAIGPT*` classes."""
 
 import json
+import shutil
 from pathlib import Path
 
 from tokenizers import Tokenizer
 from transformers import OpenAIGPTConfig, OpenAIGPTLMHeadModel, PreTrainedConfig, TokenizersBackend
 
+from ..inference.loading import Model, as_checkpoint, load_config, load_tokenizer, load_weights, locate
+from ..interface import PathLike, subcommand
 from ..model import architecture_gpt1
 from ..model.architecture_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice
-from ..model.checkpoints_gpt1 import CONFIG_NAMES, HEAD_NAMES, LINEAR_NAMES, NORM_NAMES
-from ..model.configuration_gpt1 import GPT1Config
-from ..model.tokenization_gpt1 import TASK_TOKENS, GPT1Tokenizer
+from ..model.checkpoints_gpt1 import CONFIG_NAMES, HEAD_NAMES, LINEAR_NAMES, NORM_NAMES, RELEASED_MODEL
+from ..model.tokenization_gpt1 import TASK_TOKENS
+from ..outputs import claim
 
 _EMBEDDING_NAMES = {"embed_tokens": "tokens_embed", "embed_positions": "positions_embed"}
 
 
-def _check_unused(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise FileExistsError(f"{folder} is not empty. Use another --output_dir.")
+@subcommand()
+def convert(model: PathLike = RELEASED_MODEL, *, output_dir: PathLike, tokenizer: PathLike | None = None) -> list[str]:
+    """Write the 2018 checkpoint, or one that an OpenAIGPT class saved, in this package's format.
+
+    It returns notes on what has changed.
+
+    Args:
+        model: a folder or a Hub id
+        output_dir: a new or empty folder
+        tokenizer: default: that of --model
+    """
+    source, vocabulary = locate(model), tokenizer and locate(tokenizer, "--tokenizer")
+    with claim(output_dir, is_writer=True) as folder:
+        folder.check_empty()
+        return _convert(source, folder.path, vocabulary)
 
 
-def convert(source: str, folder: Path, vocabulary: str | None = None) -> list[str]:
-    """Write an `OpenAIGPT*` checkpoint in our format. Return what its user should know."""
-    _check_unused(folder)
+@subcommand()
+def export(model: Model = RELEASED_MODEL, *, output_dir: PathLike) -> list[str]:
+    """Write a language model that transformers' own OpenAIGPTLMHeadModel loads, with no remote code.
+
+    It returns notes on what is lost.
+
+    Args:
+        model: a folder or a Hub id
+            Or a loaded model or a (model, tokenizer) pair.
+        output_dir: a new or empty folder
+    """
+    with as_checkpoint(model) as source, claim(output_dir, is_writer=True) as folder:
+        folder.check_empty()
+        return _export(source, folder.path)
+
+
+def _convert(source: str, folder: Path, vocabulary: str | None) -> list[str]:
     old, _ = PreTrainedConfig.get_config_dict(source)
     if old.get("model_type") != "openai-gpt":
         raise ValueError(f"{source} is a {old.get('model_type')} model. This converts openai-gpt ones.")
@@ -32,10 +61,10 @@ def convert(source: str, folder: Path, vocabulary: str | None = None) -> list[st
             f"{source} has the summary_activation {old['summary_activation']!r}, and GPT-1's head has none."
         )
     try:
-        tokenizer = GPT1Tokenizer.from_pretrained(vocabulary or source)
+        tokenizer = load_tokenizer(vocabulary or source)
     except FileNotFoundError as error:
         raise FileNotFoundError(f"{error} Name the model's tokenizer with --tokenizer.") from error
-    model = head.from_pretrained(source)
+    model = load_weights(head, source, new_head=True)
     if len(tokenizer) > model.config.vocab_size:
         raise ValueError(
             f"The tokenizer has more tokens than the {old['vocab_size']:,} that {source} has embeddings for."
@@ -60,10 +89,8 @@ def convert(source: str, folder: Path, vocabulary: str | None = None) -> list[st
     return notes
 
 
-def export(source: str, folder: Path) -> list[str]:
-    """Write a language model that transformers loads with no code of ours. Return what is lost."""
-    _check_unused(folder)
-    config, tokenizer = GPT1Config.from_pretrained(source), GPT1Tokenizer.from_pretrained(source, task_tokens=False)
+def _export(source: str, folder: Path) -> list[str]:
+    config, tokenizer = load_config(source), load_tokenizer(source, task_tokens=False)
     if config.lstm_size or config.intermediate_size != 4 * config.hidden_size:
         raise ValueError(
             "OpenAIGPT is a Transformer whose intermediate_size is 4 * hidden_size, and this model is not."
@@ -87,7 +114,7 @@ def export(source: str, folder: Path) -> list[str]:
 
     names = _EMBEDDING_NAMES | {"layers": "h"} | {ours: theirs for theirs, ours in (LINEAR_NAMES | NORM_NAMES).items()}
     weights = {}
-    for name, tensor in GPT1ForCausalLM.from_pretrained(source).model.state_dict().items():
+    for name, tensor in load_weights(GPT1ForCausalLM, source).model.state_dict().items():
         tensor = tensor.T if name.endswith("_proj.weight") else tensor[:size] if "embed_tokens" in name else tensor
         for ours, theirs in names.items():
             name = name.replace(ours, theirs)
@@ -97,6 +124,7 @@ def export(source: str, folder: Path) -> list[str]:
     )
     model.transformer.load_state_dict(weights)
     model.save_pretrained(folder)
+    shutil.copymode(folder / "config.json", folder / "model.safetensors")  # which safetensors makes private
     TokenizersBackend(
         tokenizer_object=Tokenizer.from_str(json.dumps(rules)),
         unk_token=tokenizer.unk_token,

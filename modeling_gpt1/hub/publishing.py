@@ -1,14 +1,14 @@
 """Checks a checkpoint, uploads its own files in one commit, and checks what arrived."""
 
 import hashlib
-import json
 import logging
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -17,6 +17,9 @@ from huggingface_hub.errors import HfHubHTTPError, RevisionNotFoundError
 from huggingface_hub.utils import validate_repo_id
 from transformers.dynamic_module_utils import get_relative_import_files
 
+from ..files import read_json
+from ..inference.loading import Model, as_checkpoint, is_name, naming_damage
+from ..interface import subcommand
 from ..model import architecture_gpt1
 from .card import is_untouched, write_card
 
@@ -32,6 +35,42 @@ _REFUSALS = {
     404: "The Hub has no {repo} at that revision, or none that your login may see.",
     429: "The Hub's rate limit was reached. Wait a few minutes.",
 }
+
+
+@subcommand()
+def upload(
+    checkpoint: Model,
+    *,
+    repo_id: str,
+    private: bool = False,
+    revision: str | None = None,
+    create_pr: bool = False,
+    license: str | None = None,
+    dry_run: bool = False,
+) -> dict[str, Any]:
+    """Publish a checkpoint and its model card to the Hugging Face Hub, with your `hf auth login`.
+
+    It returns the `files` with their sizes, the `card`, and the `url` of the commit, which a dry run has not.
+
+    Args:
+        checkpoint: a folder with a model and its tokenizer
+            Or a loaded model or a (model, tokenizer) pair.
+        repo_id: USER/NAME
+        private: make a private repository, and send nothing to a public one
+        revision: a branch, which is made if need be; default: main
+        create_pr: open a pull request
+        license: for the card; default: mit, as the released weights have
+        dry_run: list the files and show the card, with no network
+    """
+    with nullcontext(checkpoint) if is_name(checkpoint) else as_checkpoint(checkpoint) as folder:
+        if not (path := Path(str(folder)).expanduser()).is_dir():
+            raise FileNotFoundError(f"There is no folder {folder}.")
+        prepared = Upload.prepare(path, repo_id, revision, license or "mit")
+        if license and prepared.is_users_card:
+            raise ValueError(f"--license is for a card that is written for you. {path / _CARD} is yours: set it there.")
+        sizes = {name: file.stat().st_size for name, file in prepared.files.items()}
+        url = None if dry_run else prepared.send(private, create_pr)
+    return {"files": sizes | {_CARD: len(prepared.card.encode())}, "card": prepared.card, "url": url}
 
 
 @dataclass(frozen=True)
@@ -109,10 +148,9 @@ def _own_files(folder: Path) -> dict[str, Path]:
     if missing := [name for name in names if not (folder / name).is_file()]:
         raise FileNotFoundError(f"{folder} has no {', '.join(missing)}. Save the model and its tokenizer there.")
     if _INDEX in names:
-        names += json.loads((folder / _INDEX).read_bytes())["weight_map"].values()
+        names += read_json(folder / _INDEX)["weight_map"].values()
     model_map, tokenizer_map = (
-        json.loads((folder / name).read_bytes()).get("auto_map", {})
-        for name in ("config.json", "tokenizer_config.json")
+        read_json(folder / name).get("auto_map", {}) for name in ("config.json", "tokenizer_config.json")
     )
     for module in {
         name.split(".")[0] for name in (*model_map.values(), *tokenizer_map.get("AutoTokenizer", ())) if name
@@ -123,7 +161,7 @@ def _own_files(folder: Path) -> dict[str, Path]:
 
 
 def _run_once(folder: Path) -> None:
-    config = json.loads((folder / "config.json").read_bytes())
+    config = read_json(folder / "config.json")
     (architecture,) = config.get("architectures") or [""]
     if architecture == "OpenAIGPTLMHeadModel":  # as `gpt1 export` writes it
         model_class = transformers.OpenAIGPTLMHeadModel
@@ -132,8 +170,9 @@ def _run_once(folder: Path) -> None:
             f"{folder} holds a {architecture or 'model of no known class'}, not a GPT-1. See `gpt1 convert`."
         )
     try:
-        model, report = model_class.from_pretrained(folder, output_loading_info=True)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        with naming_damage(str(folder)):
+            model, report = model_class.from_pretrained(folder, output_loading_info=True)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         ids = tokenizer("a", "b", return_tensors="pt")["input_ids"]
         with torch.inference_mode():
             output = model(ids[None] if model_class is architecture_gpt1.GPT1ForMultipleChoice else ids)[0]

@@ -1,6 +1,7 @@
 """The paper's metrics, under GLUE's names."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import evaluate
@@ -16,11 +17,12 @@ def _correlation(measure: Callable[..., Any]) -> Callable[[Any, Any], float]:
     return lambda a, b: measure(a, b).statistic if np.ptp(a) > 0 and np.ptp(b) > 0 else 0.0
 
 
-# By the metric that the paper reports: it and its companions.
-_SCORERS: dict[str, dict[str, Callable[[Any, Any], float]]] = {
+# By the metric that chooses the best epoch: it and its companions.
+SCORERS: dict[str, dict[str, Callable[[Any, Any], float]]] = {
     "accuracy": {"accuracy": accuracy_score},
     "matthews_correlation": {"matthews_correlation": matthews_corrcoef, "accuracy": accuracy_score},
-    "f1": {"f1": lambda truth, guess: f1_score(truth, guess, zero_division=0), "accuracy": accuracy_score},
+    "f1": {"f1": partial(f1_score, zero_division=0), "accuracy": accuracy_score},
+    "macro_f1": {"macro_f1": partial(f1_score, average="macro", zero_division=0), "accuracy": accuracy_score},
     "pearson": {"pearson": _correlation(stats.pearsonr), "spearmanr": _correlation(stats.spearmanr)},
 }
 
@@ -34,7 +36,7 @@ class _PaperMetric(evaluate.Metric):
         return evaluate.MetricInfo(description="GPT-1's task metrics", citation="", features=features)
 
     def _compute(self, predictions: list[float], references: list[float]) -> dict[str, float]:
-        return {name: float(score(references, predictions)) for name, score in _SCORERS[self.config_name].items()}
+        return {name: float(score(references, predictions)) for name, score in SCORERS[self.config_name].items()}
 
 
 def to_predictions(logits: np.ndarray) -> np.ndarray:
@@ -43,9 +45,9 @@ def to_predictions(logits: np.ndarray) -> np.ndarray:
 
 
 def load_metric(name: str) -> Callable[[EvalPrediction], dict[str, float]]:
-    """Trainer's `compute_metrics` for `accuracy`, `matthews_correlation`, `f1` or `pearson`."""
-    if name not in _SCORERS:
-        raise ValueError(f"There is no metric {name!r}. The metrics are {', '.join(_SCORERS)}.")
+    """Trainer's `compute_metrics` for `accuracy`, `matthews_correlation`, `f1`, `macro_f1` or `pearson`."""
+    if name not in SCORERS:
+        raise ValueError(f"There is no metric {name!r}. The metrics are {', '.join(SCORERS)}.")
     metric = _PaperMetric(config_name=name, keep_in_memory=True)
 
     def compute_metrics(outputs: EvalPrediction) -> dict[str, float]:

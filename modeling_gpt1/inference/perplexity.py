@@ -2,16 +2,68 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Literal
 
 from tqdm.auto import tqdm
 
-from ..data.transformations import bare_ids
+from ..data.corpus.sources import CorpusSource
+from ..data.encoders import bare_ids
+from ..data.tables.labelled import Rows
+from ..files import read_json, write_json
+from ..interface import PathLike, Positive, gather, subcommand
 from ..model.architecture_gpt1 import GPT1ForCausalLM
+from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..model.tokenization_gpt1 import GPT1Tokenizer
+from ..outputs import check_output_file
+from .loading import Model, load_language_model
 from .scoring import score
 
 _WINDOWS_AT_ONCE = 8
+
+
+@subcommand(CorpusSource, input_file="corpus")
+def perplexity(
+    corpus: Rows | Sequence[str],
+    *,
+    model: Model = RELEASED_MODEL,
+    stride: Positive | None = None,
+    output_file: PathLike | None = None,
+    text_column: str = "text",
+    keep_newlines: bool = False,
+    max_documents: Positive | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    quoting: Literal["csv", "none"] | None = None,
+    skip_rows: int = 0,
+    column_names: Sequence[str] | None = None,
+    sheet: str | None = None,
+    dataset_config: str | None = None,
+    dataset_split: str = "train",
+    dataset_revision: str | None = None,
+    streaming: bool = False,
+) -> dict[str, float]:
+    """Score a text of any length with a sliding window.
+
+    It returns `perplexity` per token, `bits_per_byte`, and the numbers of `tokens` and `bytes`.
+
+    Args:
+        corpus: a text file, a table, a folder of them, or a Hub data set
+            Or a DataFrame, a Dataset or a list of texts.
+        model: a folder or a Hub id
+            Or a loaded model, a (model, tokenizer) pair or a pipeline.
+        stride: tokens scored in each window; default: half the context
+        output_file: for the figures, as JSON
+    """
+    source = gather(CorpusSource, locals())
+    files, output = source.files(), None if output_file is None else Path(output_file).expanduser()
+    if output:
+        check_output_file(output, files, lambda path: "bits_per_byte" in read_json(path))
+    results = measure_perplexity(*load_language_model(model), source.paragraphs(), stride)
+    if output:
+        write_json(output, results)
+    return results
 
 
 def measure_perplexity(
@@ -24,7 +76,7 @@ def measure_perplexity(
     limit = model.config.max_position_embeddings
     stride = limit // 2 if stride is None else stride
     if not 0 < stride < limit:
-        raise ValueError(f"The stride must be 1 to {limit - 1}, within the model's context.")
+        raise ValueError(f"--stride must be 1 to {limit - 1}, within the model's context.")
     newline, size = tokenizer.newline_token_id, 0
 
     def tokens() -> Iterator[int]:

@@ -8,10 +8,11 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from tqdm.auto import tqdm
 
-from ..data.transformations import bare_ids, shared_length
+from ..data.encoders import bare_ids, shared_length
 from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.layout_gpt1 import Packing
 from ..model.tokenization_gpt1 import GPT1Tokenizer
+from .loading import evaluating
 
 Text = str | Sequence[int]
 _MOST_ROWS_IN_A_GROUP, _MOST_TOKENS_IN_A_GROUP = 32, 1024  # attention's cost grows with the square of the tokens
@@ -59,18 +60,15 @@ def score(
 
     groups = sorted(_group(rows), key=lambda group: -len(rows[group[0]]))
     scores: list[list[float]] = [[] for _ in endings]
-    modes = [(module, module.training) for module in model.modules()]
-    model.eval()
-    try:
-        for start in tqdm(range(0, len(groups), batch_size), "Scoring", disable=None if progress else True):
+    with evaluating(model):
+        for start in tqdm(
+            range(0, len(groups), batch_size), "Scoring", leave=False, disable=None if progress else True
+        ):
             batch = groups[start : start + batch_size]
             members = [index for group in batch for index in group]
             values = _score_batch(model, [[(rows[i], len(endings[i])) for i in group] for group in batch])
             for index, part in zip(members, values.split([len(endings[i]) for i in members]), strict=True):
                 scores[index] = part.tolist()
-    finally:
-        for module, training in modes:
-            module.training = training
     if reduction == "none":
         return scores
     return [float(sum(values)) / (len(values) if reduction == "mean" else 1) for values in scores]

@@ -30,6 +30,7 @@ class GPT1Config(SavesOwnCode, PreTrainedConfig):
         packing: Whether the sequence and multiple-choice heads compute each token once, in one long row, which hooks on
             the blocks then see. By default they do in training mode, and not in evaluation mode.
         token_types: Add the embeddings of `token_type_ids`, which are ids of the vocabulary, as GPT-2 does.
+        transform: The input transformation that a head was fine-tuned with. Its tokenizer records the framing.
         input_columns: The columns that a head was fine-tuned on, by role, so that `gpt1 predict` finds them again.
         bos_token_id, sep_token_id, eos_token_id, pad_token_id: The ids of those four tokens. Unless given, they are
             the vocabulary's last four.
@@ -56,6 +57,7 @@ class GPT1Config(SavesOwnCode, PreTrainedConfig):
     lstm_size: int = 0
     packing: bool | None = None
     token_types: bool = False
+    transform: str | None = None
     input_columns: dict[str, list[str]] | None = None
     use_cache: bool = True
     tie_word_embeddings: bool = True

@@ -2,8 +2,8 @@
 
 from ..inference.metrics import load_metric
 from .arguments import FinetuningArguments, PretrainingArguments
+from .configs import new_config
 from .optimization import make_optimizer
-from .start import new_config
 from .trainer import GPT1Trainer
 
 __all__ = ["FinetuningArguments", "GPT1Trainer", "PretrainingArguments", "load_metric", "make_optimizer", "new_config"]

@@ -9,7 +9,7 @@ from datasets import Dataset
 from transformers import TrainingArguments
 
 from ..data.corpus.blocks import Corpus, RandomBlocks
-from ..data.transformations import count_tokens
+from ..data.encoders import count_tokens
 
 # A token in a training pass holds about 1 MB in fp32, and the allocator as much again: a CPU run stays within 16 GB.
 _CPU_TOKENS_PER_PASS = 3072
@@ -114,19 +114,19 @@ class FinetuningArguments(_PaperArguments):
     num_train_epochs: float = _default(3.0, name="num_train_epochs")
     warmup_steps: float = _default(0.002, name="warmup_steps")
     per_device_eval_batch_size: int = _default(32, name="per_device_eval_batch_size")
-    eval_strategy: str | None = _default(None, "no, steps or epoch. Default: as save_strategy.")
-    save_strategy: str | None = _default(None, "no, steps, epoch or best. Default: as eval_strategy, or epoch.")
-    eval_steps: float | None = _default(None, name="eval_steps")
-    save_steps: float = _default(500, name="save_steps")
+    eval_strategy: str | None = _default(None, "no, steps or epoch. Default: by steps if they are given.")
+    save_strategy: str | None = _default(None, "no, steps, epoch or best. Default: by steps if they are given.")
+    eval_steps: float | None = _default(None, "Updates between validations. Default: as save_steps.")
+    save_steps: float | None = _default(None, "Updates between checkpoints. Default: as eval_steps.")
     load_best_model_at_end: bool | None = _switch("Default: whenever validated checkpoints are saved.")
     metric_for_best_model: str | None = _default(None, "Default: the task's metric.")
 
     def __post_init__(self) -> None:
-        by_steps = "steps" in (self.eval_strategy, self.save_strategy)
-        if by_steps and self.eval_strategy is None:
+        by_steps = bool(self.eval_steps or self.save_steps) or "steps" in (self.eval_strategy, self.save_strategy)
+        usual = self.logging_steps if self.eval_strategy == "steps" else TrainingArguments.save_steps
+        self.save_steps = self.save_steps or self.eval_steps or usual
+        if by_steps and self.eval_strategy in (None, "steps"):
             self.eval_steps = self.eval_steps or self.save_steps
-        elif by_steps and self.save_strategy is None:
-            self.save_steps = self.eval_steps or self.logging_steps
         self.eval_strategy = self.eval_strategy or ("steps" if by_steps else "epoch")
         self.save_strategy = self.save_strategy or ("steps" if by_steps else "epoch")
         if self.load_best_model_at_end is None:
@@ -134,7 +134,7 @@ class FinetuningArguments(_PaperArguments):
                 self.eval_strategy,
                 "best",
             )
-        self._given_metric = self.metric_for_best_model is not None
+        self._given_metric, self._given_order = self.metric_for_best_model is not None, self.greater_is_better
         self.metric_for_best_model = self.metric_for_best_model or "loss"
         super().__post_init__()
 
@@ -147,7 +147,7 @@ class FinetuningArguments(_PaperArguments):
             symmetric: The model reads each example in both orders.
         """
         if not self._given_metric:
-            self.metric_for_best_model, self.greater_is_better = metric, True
+            self.metric_for_best_model, self.greater_is_better = metric, self._given_order is not False
         longest = sorted(map(count_tokens, train_dataset["input_ids"]), reverse=True)[: self.total_batch_size]
         fitting = int((torch.tensor(longest).cumsum(dim=0) * (1 + symmetric) <= self._tokens_per_pass).sum())
         self._split_batch(most_per_pass=fitting if fitting < len(longest) else self.total_batch_size or fitting)
@@ -173,6 +173,8 @@ class PretrainingArguments(_PaperArguments):
 
     def __post_init__(self) -> None:
         self.eval_steps = self.eval_steps or self.save_steps
+        if self.greater_is_better is None and self.metric_for_best_model:
+            self.greater_is_better: bool | None = False  # perplexity too
         if self.torch_compile is None:
             self.torch_compile = self._on_cuda
         super().__post_init__()
@@ -184,3 +186,25 @@ class PretrainingArguments(_PaperArguments):
         if self.max_steps <= 0:
             self.max_steps: int = math.ceil(self.num_train_epochs * corpus.train_tokens / (batch * corpus.block_size))
         return corpus.random_blocks(self.max_steps * batch, self.seed if self.data_seed is None else self.data_seed)
+
+
+@dataclass
+class AdaptingArguments(PretrainingArguments):
+    """For a trained model and a little text: small batches at a low rate. The best of ten validations is kept."""
+
+    paper_batch_size: ClassVar[int] = 4
+
+    learning_rate: float = _default(6.25e-5, name="learning_rate")
+    num_train_epochs: float = _default(3.0, name="num_train_epochs")
+    warmup_steps: float = _default(0.05, name="warmup_steps")
+    lr_scheduler_type: str = _default("linear", name="lr_scheduler_type")
+    save_steps: float | None = _default(None, "Default: as eval_steps, or a tenth of the run.")
+    eval_on_start: bool = _default(True, name="eval_on_start")
+    load_best_model_at_end: bool = _default(True, name="load_best_model_at_end")
+
+    def __post_init__(self) -> None:
+        self.save_steps = self.save_steps or self.eval_steps or 0.1
+        super().__post_init__()
+
+
+RECIPES: dict[str, type[PretrainingArguments]] = {"paper": PretrainingArguments, "adapt": AdaptingArguments}

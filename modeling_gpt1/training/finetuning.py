@@ -1,57 +1,120 @@
-"""Fine-tunes a head on a task, as the examples do, and scores every split."""
+"""`finetune`: from a task or a table to a saved model and its scores."""
 
-import json
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from datasets import Dataset
-from transformers import set_seed
-
+from ..data.tables.columns import AnswerFormat, ColumnOptions, Decimal, ProblemType
+from ..data.tables.labelled import Rows, load_user_data
+from ..data.tables.readers import TableOptions, check_heeded
 from ..data.task_data import TaskData
-from ..inference.evaluation import length_order, score_split, task_trainer
-from ..model.tokenization_gpt1 import GPT1Tokenizer
+from ..data.transformations import TRANSFORMATIONS, Transform
+from ..inference.loading import Model, as_checkpoint
+from ..interface import PathLike, Positive, gather, refuse, subcommand
+from ..model.checkpoints_gpt1 import RELEASED_MODEL
+from ..outputs import output_path
 from .arguments import FinetuningArguments
-from .plots import plot_learning_curve
-from .runs import Run, digest, digest_weights, hub_id
-from .start import Start, check_vocabulary
+from .initial_model import InitialModel
+from .records import is_before_format_3, saved_run
+from .seeds import run_seeds
+from .task_run import TaskRun
 
 
-def finetune(data: TaskData, args: FinetuningArguments, start: Start) -> dict[str, Any]:
-    """Train, or resume, and return what `all_results.json` then holds."""
-    set_seed(args.seed)
-    tokenizer = GPT1Tokenizer.from_pretrained(start.model, task_tokens=True)
-    model = start.load(data.transform, data.labels, input_columns=data.columns)
-    check_vocabulary(model.config, tokenizer)
-    tokenizer.model_max_length = model.config.max_position_embeddings
-    splits = data.encode(tokenizer, tokenizer.model_max_length)
+@subcommand(ColumnOptions, TableOptions, training=FinetuningArguments)
+def finetune(
+    train_file: Rows | None = None,
+    output_dir: PathLike | None = None,
+    *,
+    transform: Transform | None = None,
+    validation_file: Rows | None = None,
+    test_file: Rows | None = None,
+    task: str | None = None,
+    data_dir: PathLike | None = None,
+    model: Model = RELEASED_MODEL,
+    class_weights: Literal["balanced"] | None = None,
+    early_stopping_patience: Positive | None = None,
+    max_length: Positive | None = None,
+    lora_rank: Positive | None = None,
+    seeds: Sequence[int] | None = None,
+    lm_loss_weight: float | None = None,
+    transfer_layers: int | None = None,
+    from_scratch: bool = False,
+    freeze_backbone: bool = False,
+    max_train_samples: Positive | None = None,
+    max_eval_samples: Positive | None = None,
+    text_column: str | None = None,
+    text_pair_column: str | None = None,
+    question_column: str | None = None,
+    choice_columns: Sequence[str] | None = None,
+    label_column: str | None = None,
+    label_separator: str | None = None,
+    problem_type: ProblemType | None = None,
+    decimal: Decimal | None = None,
+    answer_format: AnswerFormat | None = None,
+    skip_empty: bool = False,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    quoting: Literal["csv", "none"] | None = None,
+    skip_rows: int = 0,
+    column_names: Sequence[str] | None = None,
+    sheet: str | None = None,
+    dataset_config: str | None = None,
+    **training: Any,
+) -> dict[str, Any]:
+    """Fine-tune with the paper's recipe, on your own rows or on one of its tasks. Run it again to resume.
 
-    args.adapt_to(splits["train"], data.metric, model.config.symmetric)
-    validation = splits["validation"].select(length_order(splits["validation"]))
-    trainer = task_trainer(model, tokenizer, args, data.metric, train_dataset=splits["train"], eval_dataset=validation)
-    about = {"kind": "finetune", "base_model": None if start.from_scratch else hub_id(start.model)}
-    about |= {"transform": data.transform, "metric": data.metric, "task": data.task, "dataset": data.dataset}
-    inputs: dict[str, Any] = {f"{split} data": _digest_rows(rows) for split, rows in splits.items()}
-    inputs |= {
-        "starting weights": digest_weights(model),
-        "eval_strategy": args.eval_strategy,
-        "eval_steps": args.eval_steps,
-    }
-    inputs |= {"freeze_backbone": start.freeze_backbone, "from_scratch": start.from_scratch}
-    if start.transfer_layers not in (None, model.config.num_hidden_layers):
-        inputs["transfer_layers"] = start.transfer_layers
-    run = Run(trainer, about, inputs)
-    if run.results is not None:
-        return run.results
+    It returns the scores that it writes to `all_results.json`, such as `eval_accuracy`. Further keywords are those of
+    `FinetuningArguments`, such as `learning_rate`.
 
-    results = run.train() | {"train_samples": len(splits["train"]), "train_steps": trainer.state.global_step}
-    folder = Path(args.output_dir)
-    if args.should_save:
-        plot_learning_curve(trainer.state.log_history, data.metric).savefig(folder / "learning_curve.png")
-    for split, rows in splits.items():
-        if split != "train":
-            results |= score_split(trainer, data, split, rows, folder)
-    return run.finish(results)
+    Args:
+        train_file: CSV, TSV, JSON, JSON Lines, Parquet or Excel, or a Hub data set
+            Or a DataFrame, a Dataset or a list of rows, as the other two files may be.
+        output_dir: required: the folder for the model and its results
+        transform: classification, entailment, similarity or multiple_choice
+        validation_file: chooses the best epoch; default: a tenth of the training rows
+        test_file: scored once, at the end
+        task: in place of these files, one of the paper's tasks, such as rte
+        data_dir: the task's official download, or its parent; default: the Hub's copy
+        model: a folder or a Hub id
+            Or a loaded model or a (model, tokenizer) pair, which is copied and stays as it is.
+        class_weights: balanced gives every class the same share of the loss
+        early_stopping_patience: stop after this many validations without a better one
+        max_length: cut each example to this many tokens; default: the context
+        lora_rank: train LoRA adapters of this rank, by default at a rate of 5e-4
+        seeds: a run for each of these; the best by validation is kept
+        lm_loss_weight: of the auxiliary loss, which 0 drops; default: 0.5
+        transfer_layers: load the embeddings and this many blocks; the others start anew
+        from_scratch: no pre-training: take only the shape and the vocabulary
+        freeze_backbone: train the linear layer alone
+        max_train_samples: for a trial, train on this many random rows
+        max_eval_samples: for a trial, score this many of each other split
+    """
+    keywords, path = dict(locals()), output_path(output_dir)
+    columns, how = gather(ColumnOptions, keywords), gather(TableOptions, keywords)
+    sources = {"train": train_file, "validation": validation_file, "test": test_file}
+    sources = {split: source for split, source in sources.items() if source is not None}
+    with as_checkpoint(model) as checkpoint:
+        start = gather(InitialModel, keywords | {"model": checkpoint})
+        if task is not None:
+            own = {f"{split}_file": True for split in sources} | {"transform": transform} | vars(columns)
+            refuse("has no part in a --task, which has its own files and transformation", **own)
+            check_heeded(how, [])
+            data = TaskData.from_task(task, data_dir)
+        elif train_file is None:
+            raise ValueError("Pass either --train_file or --task.")
+        elif transform is None:
+            raise ValueError(f"--train_file needs --transform, one of {', '.join(TRANSFORMATIONS)}.")
+        else:
+            refuse("goes with --task", data_dir=data_dir)
+            data = load_user_data(TRANSFORMATIONS[transform], sources, how, _as_recorded(columns, path))
+        run = gather(TaskRun, keywords | {"data": data, "start": start, "inputs": [*sources.values()]})
+        return run.run(path) if seeds is None else run_seeds(run, seeds, path)
 
 
-def _digest_rows(rows: Dataset) -> str:
-    return digest(json.dumps([batch["input_ids"], batch.get("label")]).encode() for batch in rows.iter(1000))
+def _as_recorded(columns: ColumnOptions, path: Path) -> ColumnOptions:
+    """Before format 3, classification passed over a second text."""
+    earlier = saved_run(path)
+    if earlier and is_before_format_3(earlier) and earlier.get("transform") == "classification":
+        return replace(columns, text_pair_column=None)
+    return columns

@@ -1,89 +1,196 @@
-"""Pre-trains a language model, as the example does."""
+"""`pretrain` and `train_tokenizer`: from a corpus to a language model, as the example does it."""
 
+import copy
 import logging
-import math
-import time
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any, Literal
 
-from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments, set_seed
+from transformers import set_seed
 
-from ..data.corpus.blocks import Corpus, collate_blocks, load_corpus
+from ..data.corpus import vocabulary
+from ..data.corpus.blocks import collate_blocks, load_corpus
 from ..data.corpus.sources import CorpusSource
+from ..data.tables.labelled import Rows
+from ..inference.loading import Model, as_checkpoint, load_tokenizer, load_weights, locate
+from ..interface import PathLike, Positive, gather, refuse, subcommand
 from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..model.tokenization_gpt1 import GPT1Tokenizer
-from .arguments import PretrainingArguments
+from ..outputs import claim, output_path, paths_among
+from .arguments import RECIPES, PretrainingArguments
+from .callbacks import LanguageModelLog
+from .configs import check_vocabulary, new_config
 from .plots import plot_learning_curve
-from .runs import Run, digest, digest_weights, hub_id
-from .start import check_vocabulary, new_config
+from .records import digest, digest_weights, hub_id, is_before_format_3, saved_run
+from .runs import CURVE, Run
+from .settings import check_metric, make_arguments
 from .trainer import GPT1Trainer
 
 logger = logging.getLogger(__name__)
 
 
-class _LanguageModelLog(TrainerCallback):
-    """Adds perplexity, speed and the time left to the log, and counts epochs in tokens."""
-
-    def __init__(self, corpus: Corpus, batch: int) -> None:
-        self.tokens_per_step, self.tokens_per_epoch = batch * corpus.block_size, corpus.train_tokens
-
-    def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        self.first = self.last = (state.global_step, time.monotonic())
-
-    def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        logs, step, now = kwargs["logs"], state.global_step, time.monotonic()
-        more = {"epoch": step * self.tokens_per_step / self.tokens_per_epoch}
-        if "eval_loss" in logs:
-            more["eval_perplexity"] = math.exp(min(logs["eval_loss"], 700))
-        if "loss" in logs:
-            more["tokens_per_second"] = round((step - self.last[0]) * self.tokens_per_step / (now - self.last[1]))
-            more["minutes_left"] = (state.max_steps - step) * (now - self.first[1]) / (step - self.first[0]) / 60
-            self.last = (step, now)
-        logs.update(more)
-        state.log_history[-1].update(more)
-
-
+@subcommand(CorpusSource, training=PretrainingArguments, input_file="corpus")
 def pretrain(
-    source: CorpusSource,
-    args: PretrainingArguments,
-    config: str | None = None,
-    start: str | None = None,
-    vocabulary: str | None = None,
-    cache_dir: str | None = None,
+    corpus: Rows | Sequence[str],
+    output_dir: PathLike,
+    *,
+    config: PathLike | None = None,
+    model: Model | None = None,
+    recipe: Literal["paper", "adapt"] | None = None,
+    tokenizer: PathLike | GPT1Tokenizer | None = None,
+    cache_dir: PathLike | None = None,
+    text_column: str = "text",
+    keep_newlines: bool = False,
+    max_documents: Positive | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    quoting: Literal["csv", "none"] | None = None,
+    skip_rows: int = 0,
+    column_names: Sequence[str] | None = None,
+    sheet: str | None = None,
+    dataset_config: str | None = None,
+    dataset_split: str = "train",
+    dataset_revision: str | None = None,
+    streaming: bool = False,
+    **training: Any,
 ) -> dict[str, Any]:
-    """Train a new model of the shape `config`, or the checkpoint `start`. Return what `all_results.json` then holds."""
-    set_seed(args.seed)
-    tokenizer = GPT1Tokenizer.from_pretrained(vocabulary or start or RELEASED_MODEL, task_tokens=False)
+    """Pre-train a language model on a corpus, or adapt one to it. Run it again to resume.
+
+    It returns what it writes to `all_results.json`, such as `eval_perplexity`. Further keywords are those of
+    `PretrainingArguments`, such as `max_steps`.
+
+    Args:
+        corpus: a text file, a table, a folder of them, or a Hub data set
+            Or a DataFrame, a Dataset or a list of documents.
+        output_dir: the folder for the model and its results
+        config: paper (the default), small, lstm, small-lstm or a GPT1Config JSON file
+        model: in place of a new model, go on from this folder or Hub id
+            Or a loaded model or a (model, tokenizer) pair, which is copied and stays as it is.
+        recipe: paper (the default), or adapt for a --model and a little text
+        tokenizer: default: that of --model, or the released one
+            A folder, a Hub id, or what `train_tokenizer` returned.
+        cache_dir: for the tokenized corpus; default: in HF_HOME
+    """
+    source, path = gather(CorpusSource, locals()), output_path(output_dir)
+    files = source.files()
+    if any(folder in (path.resolve(), *path.resolve().parents) for folder in paths_among([corpus])):
+        raise ValueError(f"--output_dir {path} is in the corpus, which would then hold the run's files. Use another.")
+    if model is not None:
+        refuse("does not go with --model, which has its own", config=config)
+    elif recipe == "adapt":
+        raise ValueError(f"--recipe adapt needs a --model to adapt, such as {RELEASED_MODEL}.")
+    args = make_arguments(RECIPES[recipe or "paper"], path, training, not is_before_format_3(saved_run(path)))
+    check_metric(args, ["perplexity"])
+    refuse("needs a test split, which a corpus has not", do_predict=args.do_predict)
+
+    with (
+        nullcontext() if model is None else as_checkpoint(model) as start,
+        claim(path, [*files, config], args.should_save) as folder,
+    ):
+        run = Run(folder, pushes=args.push_to_hub)
+        if start and recipe is None:
+            logger.warning("The paper's recipe is for a new model and much text. For a little, pass --recipe adapt.")
+        set_seed(args.seed)
+        language_model, tokenizer = _initial_model(start, config, tokenizer)
+        text = load_corpus(source, tokenizer, language_model.config.max_position_embeddings, cache_dir)
+        blocks, held_out = args.adapt_to(text), text.held_out_blocks()
+        logger.info(
+            f"{language_model.num_parameters():,} parameters, {text.train_tokens:,} training tokens, "
+            f"{len(held_out) * text.block_size:,} held out, {args.max_steps:,} updates."
+        )
+        if args.max_steps > 1 and args.get_warmup_steps(args.max_steps) >= args.max_steps:
+            logger.warning(
+                f"The run ends before its warm-up of {args.warmup_steps:g} updates does. Lower --warmup_steps."
+            )
+
+        trainer = GPT1Trainer(language_model, args, collate_blocks, blocks, held_out, processing_class=tokenizer)
+        # First, so that the callbacks that report find its figures.
+        trainer.callback_handler.callbacks.insert(0, LanguageModelLog(text, len(blocks) // args.max_steps))
+        inputs = {
+            "corpus": text.digest,
+            "vocabulary": digest(token.encode() for token in tokenizer.convert_ids_to_tokens(range(len(tokenizer)))),
+            "starting weights": start and digest_weights(language_model),
+            "recipe": None if recipe == "paper" else recipe,
+        }
+        run.begin(
+            trainer, {"kind": "pretrain", "base_model": hub_id(start), "dataset": source.hub_id}, inputs, training
+        )
+        sizes = {
+            "train_tokens": len(blocks) * text.block_size,
+            "corpus_tokens": text.tokens,
+            "eval_samples": len(held_out),
+        }
+        return run.results or run.finish(_train(run, start) | sizes)
+
+
+def _initial_model(start: str | None, config: PathLike | None, given: Any) -> tuple[GPT1ForCausalLM, GPT1Tokenizer]:
+    if isinstance(given, GPT1Tokenizer):
+        tokenizer = copy.deepcopy(given)
+        tokenizer.task_tokens = False
+    else:
+        name = locate(given, "--tokenizer") if given else start or RELEASED_MODEL
+        tokenizer = load_tokenizer(name, task_tokens=False)
     if start is None:
         model = GPT1ForCausalLM(new_config(config or "paper", tokenizer))
     else:
-        model = GPT1ForCausalLM.from_pretrained(start, dtype="float32")
+        model = load_weights(GPT1ForCausalLM, start, dtype="float32")
         check_vocabulary(model.config, tokenizer)
     tokenizer.model_max_length = model.config.max_position_embeddings
-    corpus = load_corpus(source, tokenizer, model.config.max_position_embeddings, cache_dir)
-    blocks, held_out = args.adapt_to(corpus), corpus.held_out_blocks()
-    logger.info(
-        f"{model.num_parameters():,} parameters, {corpus.train_tokens:,} training tokens, "
-        f"{len(held_out) * corpus.block_size:,} held out, {args.max_steps:,} updates."
-    )
-    if args.get_warmup_steps(args.max_steps) >= args.max_steps:
-        logger.warning(f"The run ends before its warm-up of {args.warmup_steps:g} updates does. Lower --warmup_steps.")
+    return model, tokenizer
 
-    trainer = GPT1Trainer(model, args, collate_blocks, blocks, held_out, processing_class=tokenizer)
-    # First, so that the callbacks that report find its figures.
-    trainer.callback_handler.callbacks.insert(0, _LanguageModelLog(corpus, len(blocks) // args.max_steps))
-    inputs = {
-        "corpus": corpus.digest,
-        "vocabulary": digest(token.encode() for token in tokenizer.convert_ids_to_tokens(range(len(tokenizer)))),
-        "starting weights": start and digest_weights(model),
-    }
-    about = {"kind": "pretrain", "base_model": hub_id(start), "dataset": None if source.files() else source.corpus}
-    run = Run(trainer, about, inputs)
-    if run.results is not None:
-        return run.results
 
-    results = run.train() | trainer.evaluate() | {"train_tokens": len(blocks) * corpus.block_size}
-    if args.should_save:
-        plot_learning_curve(trainer.state.log_history).savefig(Path(args.output_dir) / "learning_curve.png")
-    return run.finish(results | {"corpus_tokens": corpus.tokens, "eval_samples": len(held_out)})
+def _train(run: Run, start: str | None) -> dict[str, Any]:
+    results, history = run.train(["perplexity"]), list(run.trainer.state.log_history)
+    before, *later = [entry for entry in history if "eval_loss" in entry] or [{"step": None}]
+    if before["step"] == 0:
+        results["eval_perplexity_before"] = before["eval_perplexity"]
+        if start and run.args.load_best_model_at_end and all(x["eval_loss"] >= before["eval_loss"] for x in later):
+            logger.warning("No update lowered the held-out perplexity, so the model stays as it was.")
+            run.restore(start)
+            results |= {"kept_step": 0, "kept_epoch": 0.0}
+    run.save_model()
+    is_smoothed = bool(run.args.label_smoothing_factor)
+    run.folder.write(CURVE, plot_learning_curve(history, "loss", is_smoothed=is_smoothed).savefig)
+    return results | run.trainer.evaluate()
+
+
+@subcommand(CorpusSource, input_file="corpus")
+def train_tokenizer(
+    corpus: Rows | Sequence[str],
+    output_dir: PathLike,
+    *,
+    merges: Positive = vocabulary.PAPER_MERGES,
+    text_column: str = "text",
+    keep_newlines: bool = False,
+    max_documents: Positive | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    quoting: Literal["csv", "none"] | None = None,
+    skip_rows: int = 0,
+    column_names: Sequence[str] | None = None,
+    sheet: str | None = None,
+    dataset_config: str | None = None,
+    dataset_split: str = "train",
+    dataset_revision: str | None = None,
+    streaming: bool = False,
+) -> GPT1Tokenizer:
+    """Learn a BPE vocabulary from a corpus, with GPT-1's text rules and task tokens.
+
+    It returns the tokenizer that it saves.
+
+    Args:
+        corpus: a text file, a table, a folder of them, or a Hub data set
+            Or a DataFrame, a Dataset or a list of documents.
+        output_dir: the folder for the tokenizer
+        merges: how many to learn
+    """
+    source = gather(CorpusSource, locals())
+    with claim(output_path(output_dir), source.files()) as folder:
+        # Not even one of ours: a model may need it.
+        if taken := folder.find("tokenizer.json", "tokenizer_config.json", "config.json"):
+            raise FileExistsError(f"{taken[0]} exists, so the folder has a tokenizer or a model. Use another.")
+        tokenizer = vocabulary.train_tokenizer(source.paragraphs(), merges)
+        if folder.is_writer:
+            tokenizer.save_pretrained(folder.path)
+    return tokenizer

@@ -1,185 +1,202 @@
-"""A run's folder: the record of its settings, its checkpoints and its results. Running it again resumes it."""
+"""A run's folder, with its record, checkpoints and results. Running it again resumes it."""
 
-import hashlib
-import json
 import logging
-import math
-import os
 import shutil
-import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
-from transformers import PreTrainedModel, Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from ..files import write_json
+from ..files import read_json
+from ..inference.evaluation import RUN_RECORD
+from ..inference.loading import load_weights
+from ..inference.results import PREDICTIONS, RESULTS
+from ..outputs import LEDGER, LOCK, OutputFolder
+from ..quiet import not_logging
+from . import checkpoints
+from .callbacks import Patience, Progress, StopOnNaN
+from .checkpoints import MODEL_FILES, list_checkpoints
+from .records import Record, differences, make_record, read_record, saved_run
 
 logger = logging.getLogger(__name__)
 
-RECORD, RESULTS = "run.json", "all_results.json"
-FORMAT = 2
-
-# The arguments that decide the weights. Others, such as those for logging, may change between attempts.
-_DECISIVE = """
-    learning_rate lr_scheduler_type lr_scheduler_kwargs warmup_steps num_train_epochs max_steps total_batch_size
-    per_device_train_batch_size world_size optim optim_args weight_decay adam_beta1 adam_beta2 adam_epsilon
-    max_grad_norm label_smoothing_factor neftune_noise_alpha bf16 fp16 seed data_seed train_sampling_strategy
-    dataloader_drop_last load_best_model_at_end metric_for_best_model greater_is_better
-""".split()  # noqa: SIM905
-_INCIDENTAL_CONFIG = {"transformers_version", "architectures", "auto_map", "dtype", "use_cache"}
+CURVE = "learning_curve.png"
+_FULL_DISK = 2**26  # bytes left
 
 
-def digest(pieces: Iterable[Any]) -> str:
-    """A short hash of some buffers."""
-    state = hashlib.sha256()
-    for piece in pieces:
-        state.update(piece)
-    return state.hexdigest()[:16]
+class Run(TrainerCallback):
+    """A rerun continues the same run, or changes nothing. `results` are those of a finished one.
 
-
-def hub_id(checkpoint: str | None) -> str | None:
-    """None for a folder: a run's record goes into its model card, where a local path has no place."""
-    return None if checkpoint is None or Path(checkpoint).exists() else checkpoint
-
-
-def digest_weights(model: PreTrainedModel) -> str:
-    """Of a loaded backbone, but for the token embeddings, whose appended rows depend on the machine's rounding."""
-    tensors = (value for name, value in sorted(model.base_model.state_dict().items()) if "embed_tokens" not in name)
-    return digest(tensor.float().cpu().contiguous().numpy() for tensor in tensors)
-
-
-class _StopOnNaN(TrainerCallback):
-    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        control.should_log |= control.should_save or control.should_training_stop  # so the check precedes a save
-
-    def on_epoch_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        self.on_step_end(args, state, control)
-
-    def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        for name in ("loss",) if args.fp16 else ("loss", "grad_norm"):  # fp16 overflows by design, and skips the step
-            if not math.isfinite(value := kwargs["logs"].get(name, 0.0)):
-                raise FloatingPointError(
-                    f"Training diverged (NaN or infinity): {name} is {value} at step {state.global_step}. "
-                    "Earlier checkpoints are untouched. Try a lower --learning_rate."
-                )
-
-
-class Run:
-    """Guards `trainer.args.output_dir`, so that a rerun continues the same run or changes nothing.
-
-    Args:
-        about: What the run is, for its model card.
-        inputs: What else decides the weights, such as digests of the data.
+    Making one checks the folder. `files` are what the run will write besides its model, record, curve and results.
     """
 
-    def __init__(self, trainer: Trainer, about: dict[str, Any], inputs: dict[str, Any]) -> None:
+    def __init__(self, folder: OutputFolder, files: Sequence[str] = (), pushes: bool = False) -> None:
+        self.folder, self.path, self.earlier = folder, folder.path, saved_run(folder.path)
+        self.model_files = [*MODEL_FILES, *["README.md"] * pushes]
+        names = [*self.model_files, RUN_RECORD, CURVE, RESULTS, *files]
+        is_ours = read_record(self.path) is not None
+        if is_ours:
+            folder.adopt(*(name for name in names if not name.endswith((".csv", ".md"))))
+        is_finished = self.earlier and any(self.path.glob("model*.safetensors")) and (self.path / RESULTS).exists()
+        self.results = read_json(self.path / RESULTS) if is_finished else None
+        if self.results is None:
+            folder.check(*names, "pytorch_model.bin", "adapter_config.json")  # these would pass for the model
+        if folder.is_writer and not is_ours and (foreign := list_checkpoints(self.path)):
+            raise FileExistsError(f"{foreign[0]} is not from this command. Move it or use another --output_dir.")
+        if pushes and (inside := [path for path in folder.inputs if self.path.resolve() in path.parents]):
+            raise ValueError(f"--push_to_hub sends all of {self.path}, and so {inside[0].name} too. Move that out.")
+
+    def begin(self, trainer: Trainer, about: Record, inputs: Record, flags: Mapping[str, Any]) -> None:
+        """Check that this is the run that the folder holds, and record it.
+
+        Args:
+            about: What the run is, for its model card.
+            inputs: What else decides the weights, such as digests of the data.
+            flags: The training arguments that the user gave.
+        """
         self.trainer, self.args = trainer, trainer.args
-        self.folder = Path(str(self.args.output_dir))
-        config = {k: v for k, v in trainer.model.config.to_diff_dict().items() if k not in _INCIDENTAL_CONFIG}
-        settings = {name: getattr(self.args, name) for name in _DECISIVE} | config | inputs
-        record = json.loads(json.dumps({"format": FORMAT, **about, "settings": settings}))
-
-        # A folder where nothing was saved yet has nothing to lose, and takes any settings.
-        resuming = any(map(self._is_complete, self._checkpoints())) or self._has_model()
-        if resuming:
-            self._check_same(record)
-        self.results: dict[str, Any] | None = None
-        if self._has_model() and (self.folder / RESULTS).exists():
-            logger.info(f"The run in {self.folder} is already finished.")
-            self.results = json.loads((self.folder / RESULTS).read_bytes())
+        self.record = make_record(trainer, about, inputs, flags)
+        if self.earlier:
+            if changes := differences(self.earlier, self.record, inputs):
+                raise ValueError(
+                    f"{self.path} holds a run that differs from this one: {'; '.join(changes)}. Nothing was changed. "
+                    "Repeat its command to resume it, or use another --output_dir."
+                )
+            self.record["format"] = self.earlier["format"]
         trainer.accelerator.wait_for_everyone()
-        if self.args.should_save and not resuming:
-            write_json(self.folder / RECORD, record)
+        if self.results is None:
+            self.folder.write_json(RUN_RECORD, self.record)
+            return
+        before: Any = (self.earlier or {}).get("flags", self.record["flags"])
+        idle = [f"--{name}" for name, value in self.record["flags"].items() if before.get(name) != value]
+        if "--push_to_hub" in idle or self.args.resume_from_checkpoint:
+            raise ValueError(
+                f"The run in {self.path} is finished, so --push_to_hub and --resume_from_checkpoint have nothing to "
+                "act on. Publish it with `gpt1 upload`, or use another --output_dir."
+            )
+        self.record["flags"] = before
+        logger.info(f"The run in {self.path} is already finished.")
+        if idle:
+            logger.warning(f"As it is finished, {' and '.join(idle)} can change nothing.")
 
-    def train(self) -> dict[str, Any]:
-        """Train from the last complete checkpoint, save the model, and return Trainer's training metrics."""
-        self._remove_incomplete()
-        self.trainer.accelerator.wait_for_everyone()
-        last = self.args.resume_from_checkpoint or next(map(str, self._checkpoints()), None)
-        if last and self.args.save_only_model:
-            raise ValueError(f"{last} was saved with --save_only_model, and cannot resume. Use another --output_dir.")
+    def train(self, shown_scores: Sequence[str], patience: Patience | None = None) -> dict[str, Any]:
+        """From the last complete checkpoint. It returns Trainer's metrics, and which model was kept."""
+        args, trainer, progress = self.args, self.trainer, Progress(shown_scores)
+        last = args.resume_from_checkpoint or self._last_checkpoint()
         logger.info(
-            f"{f'Resuming from {last}' if last else 'Training'} with {self.args.world_size} process(es), each taking "
-            f"{self.args.gradient_accumulation_steps} pass(es) of {self.args.train_batch_size} example(s) per update."
+            f"{f'Resuming from {last}' if last else 'Training'} with {args.world_size} process(es), each taking "
+            f"{args.gradient_accumulation_steps} pass(es) of {args.train_batch_size} example(s) per update."
         )
-        self.trainer.add_callback(_StopOnNaN())
+        self.limit, args.save_total_limit = args.save_total_limit, None  # Trainer would remove whole folders
+        args.eval_on_start = args.eval_on_start and not last
+        progress.replace_default(trainer)
+        for callback in filter(None, (self, StopOnNaN(), patience)):
+            trainer.add_callback(callback)
+        with ExitStack() as stack:
+            stack.callback(progress.close)
+            stack.enter_context(self._explaining_failed_saves())
+            stack.enter_context(not_logging("transformers.trainer", "recorded in the resumed state does not exist"))
+            stack.enter_context(
+                not_logging("transformers.trainer_utils", "do not match the ones in the `trainer_state")
+            )
+            self.folder.remove(PREDICTIONS)
+            if args.push_to_hub:  # which copies each checkpoint's model into the folder
+                self.folder.keep_off_the_hub(PREDICTIONS, LEDGER, LOCK)
+                stack.enter_context(self.folder.writing(*self.model_files))
+            metrics = self._continue(last, patience)
+        state = trainer.state
+        best = state.best_model_checkpoint if args.load_best_model_at_end else None
+        kept = int(best.rpartition("-")[2]) if best else state.global_step
+        epochs = {entry["step"]: entry["epoch"] for entry in state.log_history if "epoch" in entry}
+        return metrics | {
+            "train_steps": state.global_step,
+            "kept_step": kept,
+            "kept_epoch": epochs.get(kept, state.epoch),
+        }
+
+    def _last_checkpoint(self) -> str | None:
+        processes = None if self.args.save_on_each_node or not self.earlier else self.earlier["settings"]["world_size"]
+        complete = [path for path in list_checkpoints(self.path) if checkpoints.is_complete(path, processes)]
+        return str(complete[-1]) if complete else None
+
+    def _continue(self, checkpoint: str | None, patience: Patience | None) -> dict[str, Any]:
+        self.best_checkpoint = None
+        if checkpoint is None:
+            return self.trainer.train().metrics
+        state = TrainerState.load_from_json(str(Path(checkpoint, "trainer_state.json")))
+        if state.best_model_checkpoint:  # the folder may have moved
+            self.best_checkpoint = Path(checkpoint).with_name(Path(state.best_model_checkpoint).name)
+        if self.best_checkpoint and not self.best_checkpoint.is_dir():
+            logger.warning(f"{self.best_checkpoint}, the best so far, is gone. The best of those to come will be kept.")
+            self.best_checkpoint = None
+        if best := self.best_checkpoint if self.args.load_best_model_at_end else None:
+            checkpoints.check(best, with_optimizer=False)
+        is_over = state.global_step >= state.max_steps or (patience and patience.is_exhausted(self.args, state))
+        checkpoints.check(Path(checkpoint), with_optimizer=not is_over)
+        if not is_over:
+            return self.trainer.train(resume_from_checkpoint=checkpoint).metrics
+        # Trainer would take one more step.
+        self.trainer.state, state.best_model_checkpoint = state, best and str(best)
+        self.restore(str(best or checkpoint))
+        return {"epoch": state.epoch}
+
+    def restore(self, checkpoint: str) -> None:
+        """Give the model a checkpoint's weights."""
+        model = self.trainer.model
+        if hasattr(model, "peft_config"):
+            model.load_adapter(checkpoint, model.active_adapter)
+        else:
+            model.load_state_dict(load_weights(type(model), checkpoint).state_dict())
+
+    def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        state.compute_steps(args, state.max_steps)  # or the intervals would be the earlier attempt's
+        state.best_model_checkpoint = self.best_checkpoint and str(self.best_checkpoint)
+        if self.best_checkpoint is None:
+            state.best_metric = state.best_global_step = None
+
+    def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        if args.should_save:
+            latest = self.path / f"checkpoint-{state.global_step}"
+            if (adapter := latest / "adapter_model.safetensors").exists():  # PEFT leaves out the head's labels
+                self.trainer.model.config.to_json_file(latest / "config.json")
+                shutil.copymode(latest / "config.json", adapter)
+            checkpoints.rotate(self.path, self.limit, [latest.name, Path(state.best_model_checkpoint or "").name])
+
+    @contextmanager
+    def _explaining_failed_saves(self) -> Iterator[None]:
         try:
-            metrics = self._continue(last)
-        except (OSError, RuntimeError, SafetensorError) as error:  # each writer has its own way to report a full disk
-            if all(map(self._is_complete, self._checkpoints())):
+            yield
+        except (OSError, RuntimeError, SafetensorError) as error:  # each writer has its own kind
+            unfinished = self.path / f"checkpoint-{self.trainer.state.global_step}"
+            if not (self.folder.is_writer and unfinished.exists()) or checkpoints.is_complete(unfinished, None):
                 raise
-            self._remove_incomplete()
+            is_full = shutil.disk_usage(self.path).free < _FULL_DISK
+            checkpoints.remove(unfinished)
             raise OSError(
-                f"Could not save a checkpoint in {self.folder} ({error}). Is the disk full? "
+                f"Could not save {unfinished}{', for the disk is full' * is_full}: {error}. "
                 "Earlier checkpoints are whole, and the same command resumes from the last."
             ) from error
-        self.trainer.save_model()
-        self.trainer.save_state()
-        return metrics
 
-    def _continue(self, checkpoint: str | None) -> dict[str, Any]:
-        state = checkpoint and TrainerState.load_from_json(str(Path(checkpoint, "trainer_state.json")))
-        if not (state and state.global_step >= state.max_steps and state.epoch % 1):
-            return self.trainer.train(resume_from_checkpoint=checkpoint).metrics
-        # Training had ended within an epoch. Trainer would take one more step.
-        final = (self.args.load_best_model_at_end and state.best_model_checkpoint) or checkpoint
-        model, self.trainer.state = self.trainer.model, state
-        model.load_state_dict(type(model).from_pretrained(final).state_dict())
-        return {"epoch": state.epoch}
+    def save_model(self) -> None:
+        trainer = self.trainer
+        if hasattr(trainer.model, "peft_config"):
+            trainer.model = trainer.model.merge_and_unload()
+        with self.folder.writing(*self.model_files):
+            try:
+                trainer.save_model()
+            except (RuntimeError, SafetensorError) as error:
+                raise OSError(f"Could not save the model in {self.path}: {error}") from error
+            trainer.save_state()
+        if self.folder.is_writer:
+            checkpoints.rotate(self.path, self.limit, [Path(trainer.state.best_model_checkpoint or "").name])
+        trainer.accelerator.wait_for_everyone()
 
     def finish(self, results: dict[str, Any]) -> dict[str, Any]:
         """Write the results, last of all: they mark the run as finished."""
-        if self.args.should_save:
-            write_json(self.folder / RESULTS, dict(sorted(results.items())))
+        results = dict(sorted(results.items()))
+        self.folder.write_json(RESULTS, results)
         self.trainer.accelerator.wait_for_everyone()
         return results
-
-    def _has_model(self) -> bool:
-        return any(self.folder.glob("*.safetensors")) or (self.folder / "pytorch_model.bin").exists()
-
-    def _check_same(self, record: dict[str, Any]) -> None:
-        if not (self.folder / RECORD).exists():
-            raise FileExistsError(
-                f"{self.folder} holds a model that this command did not make. Use another --output_dir."
-            )
-        earlier = json.loads((self.folder / RECORD).read_bytes())
-        old, new = ({"kind": r["kind"], **r["settings"]} for r in (earlier, record))
-        # Only what the earlier attempt recorded: a later release may record more.
-        if changes := [
-            f"{name} was {value!r}, now {new.get(name)!r}" for name, value in old.items() if new.get(name) != value
-        ]:
-            raise ValueError(
-                f"{self.folder} holds a run that differs from this one: {'; '.join(changes)}. Nothing was changed. "
-                "Repeat its command to resume it, or use another --output_dir."
-            )
-
-    def _checkpoints(self) -> list[Path]:
-        return list_checkpoints(self.folder)[::-1]
-
-    def _is_complete(self, checkpoint: Path) -> bool:
-        """Trainer writes its state last, but the other processes write their random states in their own time."""
-        try:
-            json.loads((checkpoint / "trainer_state.json").read_bytes())
-        except (OSError, ValueError):
-            return False
-        return all(map(zipfile.is_zipfile, checkpoint.glob("rng_state*.pth"))) and (
-            self.args.save_on_each_node or len(list(checkpoint.glob("rng_state_*.pth"))) in (0, self._processes())
-        )
-
-    def _processes(self) -> int:
-        """Of the attempt that wrote the checkpoints."""
-        record = self.folder / RECORD
-        return json.loads(record.read_bytes())["settings"]["world_size"] if record.exists() else self.args.world_size
-
-    def _remove_incomplete(self) -> None:
-        for checkpoint in self._checkpoints():
-            if self.args.should_save and not self._is_complete(checkpoint):
-                shutil.rmtree(checkpoint, ignore_errors=True)
-
-
-def list_checkpoints(folder: str | os.PathLike[str]) -> list[Path]:
-    """Oldest first."""
-    steps = {path: path.name.removeprefix("checkpoint-") for path in Path(folder).glob("checkpoint-*")}
-    return sorted((path for path, step in steps.items() if step.isdecimal()), key=lambda path: int(steps[path]))

@@ -10,6 +10,7 @@ from transformers import Trainer
 
 from ..model.architecture_gpt1 import GPT1ForSequenceClassification, GPT1TaskModel
 from ..model.layout_gpt1 import IGNORED
+from ..quiet import not_logging
 
 
 @functools.cache
@@ -39,6 +40,11 @@ class GPT1Trainer(Trainer):
 
         if self.args.world_size > 1 and self.args.device.type == "cpu":
             _load_onto_numbered_cpus()
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        # The output layer is the token embedding, which a checkpoint stores once.
+        with not_logging("transformers.trainer", "missing keys in the checkpoint model loaded: ['lm_head.weight']."):
+            return super().train(*args, **kwargs)
 
     def _smoothed_loss(self, outputs: Any, labels: Tensor, num_items_in_batch: Tensor | int | None = None) -> Tensor:
         logits = outputs["logits"]

@@ -5,8 +5,11 @@ from modeling_gpt1.data.tables import readers
 from modeling_gpt1.data.tables.columns import ColumnOptions
 from modeling_gpt1.data.tables.labelled import load_user_data
 from modeling_gpt1.data.tables.readers import TableOptions
+from modeling_gpt1.data.transformations import TRANSFORMATIONS
 
 from ..tiny import write_csv
+
+CLASSIFICATION = TRANSFORMATIONS["classification"]
 
 
 @pytest.fixture
@@ -14,7 +17,7 @@ def load(tmp_path):
     def run(transform, rows, validation=None, **options):
         parts = {"train": rows, "validation": validation or rows}
         files = {split: str(write_csv(tmp_path / f"{split}.csv", part)) for split, part in parts.items()}
-        return load_user_data(transform, files, TableOptions(), ColumnOptions(**options), seed=0)
+        return load_user_data(TRANSFORMATIONS[transform], files, TableOptions(), ColumnOptions(**options))
 
     return run
 
@@ -72,7 +75,9 @@ def test_an_answer_is_a_letter_a_number_or_the_choice(load, answers):
         ("classification", labelled("x", "", "y"), None, "train.csv, row 3: 'label' is empty"),
         ("classification", labelled("x", "x"), None, "train.csv has a single class"),
         ("classification", labelled("x", "y"), labelled("x", "z"), "validation.csv, row 3: training never had.*'z'"),
-        ("classification", labelled("1.5", "2", "n/a"), None, "row 4: the score 'n/a'"),
+        ("classification", labelled("1.5", "2", "high"), None, "row 4: the score 'high'"),
+        ("classification", labelled("1.5", "2", "n/a"), None, "row 4: 'label' is missing: it holds n/a"),
+        ("classification", labelled("x", "#N/A", "y"), None, "row 3: 'label' is missing: it holds #N/A"),
         ("classification", labelled("1,500", "3,800"), None, "row 2: .*--decimal"),
         (
             "multiple_choice",
@@ -91,7 +96,7 @@ def test_the_held_out_split_is_seeded_and_leaves_every_class_to_training(tmp_pat
     rows = [["text", "label"], *([f"text {i}", "xy"[i % 2]] for i in range(39)), ["the only one", "z"]]
     files = {"train": str(write_csv(tmp_path / "t.csv", rows))}
     first, again, other = (
-        load_user_data("classification", files, TableOptions(), ColumnOptions(), s).splits for s in (1, 1, 2)
+        load_user_data(CLASSIFICATION, files, TableOptions(), ColumnOptions()).hold_out(s).splits for s in (1, 1, 2)
     )
     assert first["validation"][:] == again["validation"][:] != other["validation"][:]
     assert sorted(first["validation"]["label"]) == [0, 0, 1, 1]
@@ -105,7 +110,7 @@ def test_a_hub_data_set_keeps_its_label_names_and_drops_unlabelled_rows(monkeypa
     monkeypatch.setattr(
         readers, "load_dataset", lambda *_: DatasetDict(train=rows, validation=rows, test=rows.select([2]))
     )
-    data = load_user_data("classification", {"train": "user/reviews"}, TableOptions(), ColumnOptions(), 0)
+    data = load_user_data(CLASSIFICATION, {"train": "user/reviews"}, TableOptions(), ColumnOptions())
     assert (data.labels, data.dataset, list(data.splits)) == (("pos", "neg"), "user/reviews", ["train", "validation"])
     assert data.splits["train"]["label"] == [0, 1, 1]
 

@@ -5,8 +5,8 @@ import pytest
 from transformers import EvalPrediction
 
 from modeling_gpt1.data import TASKS
-from modeling_gpt1.inference import evaluation
 from modeling_gpt1.training import load_metric
+from modeling_gpt1.training.head_trainer import HeadTrainer
 
 from ..tiny import assert_same_weights, read_json
 
@@ -36,7 +36,8 @@ def test_each_task_has_the_papers_metric():
 @pytest.mark.parametrize(("scores", "best"), [((0.9, 0.1, 0.5), 0), ((0.5, 0.9, 0.1), 1), ((0.1, 0.5, 0.9), 2)])
 def test_the_epoch_with_the_highest_score_is_kept(scores, best, gpt1, base, data_dir, tmp_path, monkeypatch):
     left = list(scores)
-    monkeypatch.setattr(evaluation, "load_metric", lambda name: lambda _: {name: left.pop(0) if left else 0.0})
+    names = ["matthews_correlation", "accuracy", "macro_f1"]
+    monkeypatch.setattr(HeadTrainer, "_scores", lambda *_: dict.fromkeys(names, 0.0) | {names[0]: left.pop(0)})
     gpt1("finetune", task="cola", model=base, data_dir=data_dir, output_dir=tmp_path, save_total_limit=3)
     assert read_json(tmp_path / "trainer_state.json")["best_metric"] == 0.9
     assert_same_weights(tmp_path, sorted(tmp_path.glob("checkpoint-*"))[best])

@@ -127,7 +127,7 @@ def test_a_rerun_that_differs_says_how_and_changes_nothing(gpt1, commands, unbro
 
 
 def test_a_folder_with_someone_elses_model_is_refused(gpt1, commands, base):
-    assert "did not make" in gpt1(*commands["file"], base, fails=True)
+    assert "is not from this command" in gpt1(*commands["file"], base, fails=True)
 
 
 def with_little_space(argv):

@@ -1,14 +1,21 @@
 """Finds the columns that hold a table's texts and labels."""
 
+import ast
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from .cells import from_json, to_text
+from ...interface import refuse
+from ..transformations import Transformation
+from .cells import from_json, read_text
 from .readers import Row, Table
 
 Roles = dict[str, list[str]]  # `text`, `text_pair`, `question` or `choices`, and its column or columns
+ProblemType = Literal["classification", "multi_label", "regression"]
+AnswerFormat = Literal["text", "letter", "from_0", "from_1"]
+Decimal = Literal[",", "."]
 
 _TEXTS = ("text", "sentence", "review", "comment", "tweet", "message", "document", "content", "body", "utterance")
 _CONTEXTS = ("context", "article", "passage", "story", "premise", "text")
@@ -24,26 +31,30 @@ _PAIRS = (
 )
 _LABELS = ("label", "labels", "gold_label", "class", "category", "target", "answer", "sentiment", "score")
 _MORE_LABELS = ("similarity", "rating", "is_duplicate", "intent", "topic")
-_ROW_NUMBERS = ("id", "idx", "index", "row", "#", "unnamed:0")
+_ROW_NUMBERS = ("id", "idx", "index", "row", "#", "unnamed:0", "column1", "indexlevel0")
 _CHOICE = re.compile(r"(choice|option|ending|answer|)(\d+|[a-z])")
+_QUOTED_THEN_SPACE = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(\s+(?=['"]))?""")
+_FLAGS = {"text_pair": "text_pair_column", "question": "question_column", "choices": "choice_columns"}
 
 
-def _flag(help: str, **more: Any) -> Any:
-    return field(default=None, metadata={"help": help, **more})
+def _flag(help: str, default: Any = None) -> Any:
+    return field(default=default, metadata={"help": help})
 
 
 @dataclass(frozen=True)
 class ColumnOptions:
-    """Names for columns that do not have the usual ones, and how to read the labels. The fields are flags."""
+    """Names for columns that do not have the usual ones, and how to read the labels."""
 
     text_column: str | None = _flag("the text, premise, first sentence or context")
-    text_pair_column: str | None = _flag("the hypothesis or second sentence")
-    question_column: str | None = _flag("in multiple choice, the question that follows the context")
-    choice_columns: list[str] | None = _flag("one column for each choice, or one that holds a list")
-    label_column: str | None = _flag("names, integers or scores")
-    problem_type: str | None = _flag("default: regression for fractions", choices=["classification", "regression"])
-    decimal: str | None = _flag("the decimal mark in scores such as 3,800", choices=[",", "."])
-    answer_format: str | None = _flag("how a label names its choice", choices=["text", "letter", "from_0", "from_1"])
+    text_pair_column: str | None = _flag("a second text: the hypothesis, or a title's body")
+    question_column: str | None = _flag("in multiple choice, the question after the context")
+    choice_columns: Sequence[str] | None = _flag("one column for each choice, or one that holds a list")
+    label_column: str | None = _flag("names, integers, scores or lists")
+    label_separator: str | None = _flag("what stands between several labels in one cell")
+    problem_type: ProblemType | None = _flag("classification, multi_label or regression; default: by the labels")
+    decimal: Decimal | None = _flag("the decimal mark in scores such as 3,800")
+    answer_format: AnswerFormat | None = _flag("how a label names its choice: text, letter, from_0 or from_1")
+    skip_empty: bool = _flag("skip and count rows with no text or no label", False)
 
 
 def _key(name: str) -> str:
@@ -76,27 +87,48 @@ def has_pair(table: Table, options: ColumnOptions) -> bool:
     return bool(options.text_pair_column) or any(_find(table, [a]) and _find(table, [b]) for a, b in _PAIRS)
 
 
-def find_texts(table: Table, transform: str, options: ColumnOptions, known: Roles, label: str | None = None) -> Roles:
-    """A flag decides, else a column that is `known` from training, else a usual name."""
-    text, pair = known.get("text", []), known.get("text_pair", [])
-    if transform == "multiple_choice":
-        return _find_question(table, options, known)
-    others = [column for column in table.columns if column != label and _key(column) not in _ROW_NUMBERS]
-    if transform == "classification":
-        only = others if label and len(others) == 1 else []
-        return {"text": [_require(table, "--text_column", options.text_column, [*text, *_TEXTS, *only])]}
+def find_text(table: Table, given: str | None, flag: str = "--text_column") -> str:
+    """The one column of a table that is read as plain sentences."""
+    return _require(table, flag, given, [*_TEXTS, *table.columns * (len(table.columns) == 1)])
 
+
+def find_texts(
+    table: Table, transformation: Transformation, options: ColumnOptions, known: Roles, label: str | None = None
+) -> Roles:
+    """A flag decides, else a column that is `known` from training, else a usual name."""
+    unused = _FLAGS.keys() - {*transformation.roles, *transformation.optional_roles}
+    refuse(f"has no part in {transformation.name}", **{_FLAGS[role]: getattr(options, _FLAGS[role]) for role in unused})
+    if transformation.has_choices:
+        roles = _find_question(table, options, known, label)
+    elif "text_pair" in (*transformation.roles, *known) or options.text_pair_column:
+        roles = _find_pair(table, options, known)
+    else:
+        others = [column for column in table.columns if column != label and _key(column) not in _ROW_NUMBERS]
+        only = others if label and len(others) == 1 else []
+        usual = [name for name in (*known.get("text", []), *_TEXTS) if _key(name) != _key(label or "")]
+        roles = {"text": [_require(table, "--text_column", options.text_column, [*usual, *only])]}
+
+    columns = [column for names in roles.values() for column in names]
+    if label in columns:
+        raise ValueError(f"{table.name}: {label!r} is the label, so it cannot be a text too. Check the column flags.")
+    if twice := [column for column in columns if columns.count(column) > 1]:
+        raise ValueError(f"{table.name}: {twice[0]!r} stands for two texts. Check the column flags.")
+    return roles
+
+
+def _find_pair(table: Table, options: ColumnOptions, known: Roles) -> Roles:
+    text, pair = known.get("text", []), known.get("text_pair", [])
     pairs = [*zip(text, pair, strict=False), *_PAIRS]
     whole = [names for names in pairs if all(_find(table, [name]) for name in names)]
     firsts, seconds = zip(*(whole or pairs), strict=True)
-    first = _require(table, "--text_column", options.text_column, firsts)
+    first = _require(table, "--text_column", options.text_column, [*firsts, *_TEXTS * bool(options.text_pair_column)])
     second = _require(
         table, "--text_pair_column", options.text_pair_column, [s for s in seconds if _key(s) != _key(first)]
     )
     return {"text": [first], "text_pair": [second]}
 
 
-def _find_question(table: Table, options: ColumnOptions, known: Roles) -> Roles:
+def _find_question(table: Table, options: ColumnOptions, known: Roles, label: str | None) -> Roles:
     roles = {}
     if options.question_column or _find(table, [*known.get("question", []), "question"]):
         usual = [*known.get("question", []), "question"]
@@ -109,7 +141,7 @@ def _find_question(table: Table, options: ColumnOptions, known: Roles) -> Roles:
 
     families: dict[str, dict[str, str]] = {}
     for column in table.columns:
-        if match := _CHOICE.fullmatch(_key(column)):
+        if column != label and (match := _CHOICE.fullmatch(_key(column))):
             families.setdefault(match[1], {})[match[2].zfill(9)] = column
     family = max(families.values(), key=len, default={})
     numbered = [family[place] for place in sorted(family)] if len(family) > 1 else []
@@ -126,31 +158,40 @@ def read_texts(place: str, row: Row, roles: Roles) -> dict[str, Any]:
     texts: dict[str, Any] = {"text": ""}
     for role, columns in roles.items():
         if role == "choices":
-            values = [row.get(column) for column in columns]
-            values = values if len(columns) > 1 else _as_list(place, columns[0], values[0])
-            texts[role] = [to_text(value) if to_text(value).strip() else None for value in values]
+            cells = [(column, row.get(column)) for column in columns]
+            if len(cells) == 1:
+                cells = [(columns[0], choice) for choice in _as_choices(place, *cells[0])]
+            choices = (read_text(place, *cell) for cell in cells)
+            texts[role] = [choice if choice.strip() else None for choice in choices]
         elif role != "label":
-            texts[role] = to_text(row.get(columns[0]))
+            texts[role] = read_text(place, columns[0], row.get(columns[0]))
     return texts
 
 
-def empty_column(texts: dict[str, Any], roles: Roles) -> str | None:
-    """The column of a text that the transformation cannot do without."""
-    if "choices" in roles:
-        if not any(texts["choices"]):
-            return roles["choices"][0]
-        if (texts["text"] + texts.get("question", "")).strip():
-            return None
-    return next(
-        (roles[role][0] for role in roles if role not in ("label", "choices") and not texts[role].strip()), None
-    )
+def empty_column(texts: dict[str, Any], roles: Roles, transformation: Transformation) -> str | None:
+    """The column of a text that the transformation cannot do without. An optional text can stand for the first."""
+    filled = {role for role, text in texts.items() if (any(text) if role == "choices" else text.strip())}
+    if filled & set(transformation.optional_roles):
+        filled.add("text")
+    missing = [role for role in transformation.roles if role not in filled]
+    return (roles.get(missing[0]) or roles["question"])[0] if missing else None
 
 
-def _as_list(place: str, column: str, value: Any) -> list[Any]:
-    try:
-        value = from_json(value or "[]") if isinstance(value, str | None) else value
-    except ValueError:
-        value = None
-    if not isinstance(value, list):
+def as_list(value: Any) -> list[Any] | None:
+    """A list, also where a text file holds it as JSON or as pandas writes it."""
+    if isinstance(value, str) and value.strip()[:1] + value.strip()[-1:] == "[]":
+        for parse in (from_json, _from_python):
+            with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
+                return list(parse(value.strip()))
+    return list(value) if isinstance(value, list | tuple) else None
+
+
+def _from_python(text: str) -> Any:
+    # numpy prints a list with no commas, and Python would join its texts into one.
+    return ast.literal_eval(_QUOTED_THEN_SPACE.sub(lambda item: item[1] + "," * bool(item[2]), text))
+
+
+def _as_choices(place: str, column: str, value: Any) -> list[Any]:
+    if (choices := as_list(value or [])) is None:
         raise ValueError(f'{place}: {column!r} must hold a list of choices, such as ["yes", "no"].')
-    return value
+    return choices

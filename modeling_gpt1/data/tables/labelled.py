@@ -1,158 +1,200 @@
 """Makes a task of a user's labelled tables, and reports what is wrong with them before training starts."""
 
 import logging
-import random
-import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
+import pandas as pd
 from datasets import Dataset, DatasetDict
 
+from ...interface import PathLike, refuse
 from ..task_data import TaskData
-from .cells import to_text
-from .columns import ColumnOptions, Roles, empty_column, find_label, find_texts, read_texts
-from .labels import Label, are_scores, choice_names, find_classes, read_answers, read_classes, read_scores
-from .readers import Table, TableOptions, hub_tables, open_table
+from ..transformations import ONE_CLASS, SCORES, SEVERAL_LABELS, Transformation
+from . import labels as reading
+from .cells import read_text, to_text
+from .columns import ColumnOptions, Roles, as_list, empty_column, find_label, find_texts, read_texts
+from .labels import Label
+from .readers import Table, TableOptions, check_heeded, hub_tables, is_hub_id, open_table
 
 logger = logging.getLogger(__name__)
 
-HELD_OUT_SHARE = 0.1
+Rows: TypeAlias = PathLike | pd.DataFrame | Dataset | Sequence[Mapping[str, Any]]
+
+PROBLEM_TYPES = {"classification": ONE_CLASS, "multi_label": SEVERAL_LABELS, "regression": SCORES}
+_METRICS = {ONE_CLASS: "accuracy", SEVERAL_LABELS: "micro_f1", SCORES: "pearson"}
+
+
+class Target(NamedTuple):
+    """What the labels are. Scores have no names, and nor have choices before the labels are read."""
+
+    problem_type: str
+    names: tuple[str, ...] | None
 
 
 class _Examples:
     """A table's texts, and its labels as typed."""
 
-    def __init__(self, table: Table, transform: str, options: ColumnOptions, known: Roles) -> None:
-        column = find_label(table, options, known)
-        self.name, self.class_names = table.name, table.class_names(column)
-        self.roles = find_texts(table, transform, options, known, column) | {"label": [column]}
+    def __init__(
+        self, table: Table, transformation: Transformation, options: ColumnOptions, known: Roles, problem: str | None
+    ) -> None:
+        self.name, self.column, self.separator = table.name, find_label(table, options, known), options.label_separator
+        self.is_file = table.path is not None
+        self.roles = find_texts(table, transformation, options, known, self.column) | {"label": [self.column]}
+        self.class_names = None if transformation.has_choices else table.class_names(self.column)
+        rows = [(place, read_texts(place, row, self.roles), row.get(self.column)) for place, row in table]
+        if table.class_names(self.column) and (unlabelled := sum(cell == -1 for *_, cell in rows)):  # the Hub's mark
+            logger.warning(f"{table.name}: dropped {unlabelled:,} rows, which have no gold label.")
+            rows = [row for row in rows if row[2] != -1]
+
+        has_lists = problem is None and not transformation.has_choices and any(as_list(row[2]) for row in rows)
+        self.has_several = has_lists or problem == SEVERAL_LABELS
+        labels = [self._read(place, cell, texts.get("choices", ())) for place, texts, cell in rows]
         self.texts: list[dict[str, Any]] = []
         self.labels: list[Label] = []
-        dropped = 0
-        for place, row in table:
-            texts, label = read_texts(place, row, self.roles), to_text(row.get(column)).strip()
-            if self.class_names and label == "-1":  # the Hub's mark for no gold label
-                dropped += 1
-                continue
-            if empty := empty_column(texts, self.roles) or (None if label else column):
-                raise ValueError(f"{place}: {empty!r} is empty. Fill it in, or delete the row.")
-            if self.class_names and transform != "multiple_choice":
-                label = self.class_names[int(label)]
-            self.texts.append(texts)
-            self.labels.append(Label(place, label, texts.get("choices", ())))
-        if dropped:
-            logger.warning(f"{table.name}: dropped {dropped:,} rows, which have no gold label.")
+        lacking = reading.find_missing([label.text for label in labels])
+        for (place, texts, _), label, is_missing in zip(rows, labels, lacking, strict=True):
+            empty = empty_column(texts, self.roles, transformation)
+            if not (empty or (is_missing and (label.text or not self.has_several))):  # one of several may be none
+                self.texts.append(texts)
+                self.labels.append(label)
+            elif not options.skip_empty:
+                state = "is empty" if empty or not label.text else f"is missing: it holds {label.text}"
+                raise ValueError(f"{place}: {empty or self.column!r} {state}. Fill it in, or pass --skip_empty.")
+        if skipped := len(rows) - len(self.texts):
+            logger.warning(f"{table.name}: skipped {skipped:,} of {len(rows):,} rows, which have no text or no label.")
 
-    def dataset(self, labels: Sequence[float]) -> Dataset:
+    def _read(self, place: str, cell: Any, choices: Sequence[str | None]) -> Label:
+        if not self.has_several:
+            return Label(place, self._name(place, cell), choices)
+        if (parts := as_list(cell)) is None:
+            text = read_text(place, self.column, cell)
+            parts = text.split(self.separator) if self.separator else [text]
+        names = filter(None, (self._name(place, part) for part in parts))
+        return Label(place, to_text(cell).strip(), parts=[Label(place, name) for name in names])
+
+    def _name(self, place: str, cell: Any) -> str:
+        text = read_text(place, self.column, cell).strip()
+        if isinstance(cell, bool) and self.is_file:  # as JSON spells it, and stored runs name it
+            return text.lower()
+        return self.class_names[int(text)] if self.class_names and text else text
+
+    def dataset(self, labels: Sequence[Any]) -> Dataset:
         if not self.texts:
             raise ValueError(f"{self.name} has no labelled rows.")
         return Dataset.from_list([texts | {"label": label} for texts, label in zip(self.texts, labels, strict=True)])
 
 
-def is_hub_id(name: str) -> bool:
-    """Of the form `user/name`, and not what a mistyped file would be."""
-    path = Path(name).expanduser()
-    return (
-        bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)) and not path.exists() and not re.search(r"\.[a-z]{3,7}$", name)
-    )
+def _given_problem(transformation: Transformation, options: ColumnOptions) -> str | None:
+    if transformation.has_choices:
+        problem_type = None if options.problem_type == "classification" else options.problem_type
+        refuse("has no part in multiple_choice", problem_type=problem_type, label_separator=options.label_separator)
+    else:
+        refuse(f"has no part in {transformation.name}", answer_format=options.answer_format)
+    if options.label_separator is None:
+        return PROBLEM_TYPES.get(options.problem_type or "")
+    if not options.label_separator or options.problem_type not in (None, "multi_label"):
+        raise ValueError("--label_separator takes some characters, and goes with --problem_type multi_label alone.")
+    return SEVERAL_LABELS
+
+
+def _find_target(train: _Examples, transformation: Transformation, problem: str | None) -> Target:
+    if transformation.has_choices:
+        return Target(ONE_CLASS, None)
+    if train.has_several and reading.are_indicators(train.labels):
+        return Target(SEVERAL_LABELS, tuple(map(str, range(len(train.labels[0].parts)))))
+    if train.has_several:
+        parts = [part for label in train.labels for part in label.parts]
+        return Target(SEVERAL_LABELS, tuple(train.class_names or reading.find_classes(parts, reading.MOST_LABELS)))
+    may_be_scores = problem is None and not train.class_names
+    if problem == SCORES or (may_be_scores and reading.are_scores(train.labels, transformation.symmetric)):
+        return Target(SCORES, None)
+    return Target(ONE_CLASS, tuple(train.class_names or reading.find_classes(train.labels)))
+
+
+def _make_task(
+    parts: Mapping[str, _Examples], transformation: Transformation, target: Target, options: ColumnOptions, **about: Any
+) -> TaskData:
+    first, (problem_type, names) = next(iter(parts.values())), target
+    labels = [label for part in parts.values() for label in part.labels]
+    values: Sequence[Any]
+    if problem_type != SCORES:
+        refuse("is for scores, and these labels are not", decimal=options.decimal)
+    if transformation.has_choices:
+        values, answer_format = reading.read_answers(labels, options.answer_format)
+        start = names[0] if names else {"from_0": "0", "from_1": "1"}.get(answer_format, "A")
+        names = reading.choice_names(start, max((len(label.choices) for label in labels), default=0))
+    elif names is None:
+        values = reading.read_scores(labels, options.decimal)
+    elif problem_type == SEVERAL_LABELS:
+        is_numbered = names == tuple(map(str, range(len(names))))
+        as_indicators = bool(labels) and reading.are_indicators(first.labels)
+        values = reading.read_label_sets(labels, names, as_indicators and (is_numbered or "1" not in names))
+    else:
+        values = reading.read_classes(labels, names)
+    remaining = iter(values)
+    splits = DatasetDict({split: part.dataset([next(remaining) for _ in part.labels]) for split, part in parts.items()})
+    return TaskData(splits, transformation, names, problem_type, _METRICS[problem_type], first.roles, **about)
 
 
 def load_user_data(
-    transform: str, files: dict[str, str], reading: TableOptions, options: ColumnOptions, seed: int
+    transformation: Transformation, sources: Mapping[str, Any], how: TableOptions, options: ColumnOptions
 ) -> TaskData:
-    """`files` has `train`, which may be a Hub id, and may have `validation` and `test`."""
-    dataset = files["train"] if is_hub_id(files["train"]) else None
-    tables = (
-        {k: v for k, v in hub_tables(dataset, reading).items() if k in ("train", "validation", "test")}
-        if dataset
-        else {}
-    )
-    tables |= {split: open_table(path, reading) for split, path in files.items() if path != dataset}
+    """`sources` has `train`, which may be a Hub id, and may have `validation` and `test`."""
+    problem = _given_problem(transformation, options)
+    dataset = sources["train"] if isinstance(sources["train"], str) and is_hub_id(sources["train"]) else None
+    tables = hub_tables(dataset, how) if dataset else {}
+    tables = {split: tables[split] for split in ("train", "validation", "test") if split in tables}
+    tables |= {split: open_table(one, how, f"the {split} data") for split, one in sources.items() if one is not dataset}
     if "train" not in tables:
         raise ValueError(f"{dataset} has no split named train.")
-    train = _Examples(tables.pop("train"), transform, options, {})
+    check_heeded(how, list(tables.values()))
+
+    train = _Examples(tables.pop("train"), transformation, options, {}, problem)
     if len(train.texts) < 2:
         raise ValueError(f"{train.name} has {len(train.texts)} labelled row(s), too few to train on.")
-    parts = {"train": train} | {
-        split: _Examples(table, transform, options, train.roles) for split, table in tables.items()
-    }
-    parts = {
-        split: part for split, part in parts.items() if part.texts or split in files
-    }  # a Hub split may be unlabelled
-
-    everything = [label for part in parts.values() for label in part.labels]
-    names: tuple[str, ...] | None
-    values: Sequence[float]
-    if transform == "multiple_choice":
-        values, answer_format = read_answers(everything, options.answer_format)
-        first = {"from_0": "0", "from_1": "1"}.get(answer_format, "A")
-        names = choice_names(first, max(len(label.choices) for label in everything))
-    elif options.problem_type == "regression" or (
-        not (options.problem_type or train.class_names) and are_scores(train.labels, transform)
-    ):
-        names, values = None, read_scores(everything, options.decimal)
-    else:
-        names = tuple(train.class_names or find_classes(train.labels))
-        values = read_classes(everything, names)
-    _describe(train, values[: len(train.labels)], names, transform)
-
-    remaining = iter(values)
-    splits = {split: part.dataset([next(remaining) for _ in part.labels]) for split, part in parts.items()}
-    if "validation" not in splits:
-        has_classes = names is not None and transform != "multiple_choice"
-        splits["train"], splits["validation"] = _hold_out(splits["train"], has_classes, seed, train.name)
-    metric = "accuracy" if names else "pearson"
-    return TaskData(DatasetDict(splits), transform, names, metric, dataset=dataset, columns=train.roles)
+    target = _find_target(train, transformation, problem)
+    parts = {split: _Examples(one, transformation, options, train.roles, target[0]) for split, one in tables.items()}
+    parts = {split: part for split, part in parts.items() if part.texts or split in sources}  # the Hub hides some
+    data = _make_task({"train": train} | parts, transformation, target, options, dataset=dataset)
+    _check_learnable(train, data)
+    logger.info(_summary(train, data))
+    return data
 
 
-def load_labelled_file(
-    table: Table, transform: str, names: tuple[str, ...] | None, known: Roles, options: ColumnOptions
+def load_labelled_table(
+    table: Table, transformation: Transformation, target: Target, known: Roles, options: ColumnOptions
 ) -> TaskData:
-    """A file to score a trained head on, as the split `validation`. `names` and `known` are the head's."""
-    examples = _Examples(table, transform, options, known)
-    values: Sequence[float]
-    if names is None:
-        values = read_scores(examples.labels, options.decimal)
-    elif transform == "multiple_choice":
-        values, _ = read_answers(examples.labels, options.answer_format)
-        names = choice_names(names[0], max((len(label.choices) for label in examples.labels), default=0))
-    else:
-        values = read_classes(examples.labels, names)
-    splits = DatasetDict(validation=examples.dataset(values))
-    return TaskData(splits, transform, names, "accuracy" if names else "pearson")
+    """A table to score a trained head on, as the split `validation`. `target` and `known` are the head's."""
+    if _given_problem(transformation, options) not in (None, target.problem_type):
+        raise ValueError(f"The model is for {target.problem_type}. Leave out --problem_type and --label_separator.")
+    examples = _Examples(table, transformation, options, known, target.problem_type)
+    return _make_task({"validation": examples}, transformation, target, options)
 
 
-def _describe(train: _Examples, values: Sequence[float], names: tuple[str, ...] | None, transform: str) -> None:
-    counts = Counter(values)
-    if len(counts) == 1 and transform != "multiple_choice":
+def _check_learnable(train: _Examples, data: TaskData) -> None:
+    if not data.transformation.has_choices and len(set(map(str, data.splits["train"]["label"]))) == 1:
         raise ValueError(
-            f"{train.name} has a single class: every row's {train.roles['label'][0]!r} is {train.labels[0].text!r}. "
+            f"{train.name} has a single class: every row's {train.column!r} is {train.labels[0].text!r}. "
             "Training needs at least two."
         )
-    if names is None:
-        kind = f"scores from {min(values):g} to {max(values):g}"
-    else:
-        kind = f"{len(counts)} classes: " + ", ".join(f"{names[int(i)]!r} ({n:,})" for i, n in counts.most_common(20))
-    roles = ", ".join(f"{role} from {' and '.join(map(repr, columns))}" for role, columns in train.roles.items())
-    logger.info(f"{train.name}: {len(values):,} rows, {roles}; {kind}.")
-    if names and len({unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names}) < len(names):
+    for role in train.roles.keys() - {"label", "choices"}:
+        if all(texts[role].strip() == label.text for texts, label in zip(train.texts, train.labels, strict=True)):
+            raise ValueError(f"{train.name}: {train.roles[role][0]!r} repeats the label, so it cannot be a text.")
+    names = data.labels or ()
+    if len({unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names}) < len(names):
         logger.warning("Some labels differ only in letter case, width or a full stop. They count as different classes.")
 
 
-def _hold_out(rows: Dataset, has_classes: bool, seed: int, name: str) -> tuple[Dataset, Dataset]:
-    """A seeded tenth, in which classes have their shares. Every class keeps a row for training."""
-    order, labels = random.Random(seed).sample(range(len(rows)), len(rows)), list(rows["label"])
-    classes = labels if has_classes else [0] * len(rows)
-    sizes, seen, depth = Counter(classes), Counter[int](), {}
-    for index in order:
-        seen[classes[index]] += 1
-        if seen[classes[index]] < sizes[classes[index]]:
-            depth[index] = (seen[classes[index]] - 0.5) / sizes[classes[index]]
-    held_out = set(sorted(depth, key=depth.__getitem__)[: max(1, round(HELD_OUT_SHARE * len(rows)))])
-    if not held_out:
-        raise ValueError(f"{name}: every row has a label of its own. For scores, pass --problem_type regression.")
-    logger.info(f"Holding out {len(held_out):,} rows for validation.")
-    return rows.select([index for index in range(len(rows)) if index not in held_out]), rows.select(sorted(held_out))
+def _summary(train: _Examples, data: TaskData) -> str:
+    values = list(data.splits["train"]["label"])
+    if data.labels is None:
+        kind = f"scores from {min(values):g} to {max(values):g}"
+    else:
+        several = data.problem_type == SEVERAL_LABELS
+        counts = Counter([index for row in values for index, has in enumerate(row) if has] if several else values)
+        commonest = ", ".join(f"{data.labels[index]!r} ({count:,})" for index, count in counts.most_common(20))
+        kind = f"{len(counts):,} {'labels, of which a row may have several' if several else 'classes'}: {commonest}"
+    roles = ", ".join(f"{role} from {' and '.join(map(repr, columns))}" for role, columns in train.roles.items())
+    return f"{train.name}: {len(values):,} rows, {roles}; {kind}."

@@ -9,24 +9,32 @@ from typing import NamedTuple
 
 _NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_WHOLE = re.compile(r"([+-]?\d+)(?:\.0*|,0{1,2})?")  # a program that reads classes as floats saves 1.0
+_WHOLE = re.compile(r"([+-]?\d{1,99})(?:\.0*|,0{1,2})?")  # a program that reads classes as floats saves 1.0
+_NO_VALUE = {"", "#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#CALC!", "#ERROR!"}
+_NO_NUMBER = {"na", "n/a", "nan", "<na>", "null"}
+
+MOST_CLASSES = 20_000
+MOST_LABELS = 1_000  # where a row has several, it is stored with a number for each
 
 
 class Label(NamedTuple):
+    """A cell. `choices` are its row's, and `parts` its labels where it holds several."""
+
     place: str
     text: str
     choices: Sequence[str | None] = ()
+    parts: Sequence["Label"] = ()
 
 
 def _class_name(label: Label) -> str:
     return match[1] if (match := _WHOLE.fullmatch(label.text)) else unicodedata.normalize("NFC", label.text)
 
 
-def are_scores(labels: Sequence[Label], transform: str) -> bool:
-    """Mostly numbers, with fractions among them. Similarity has two classes at most."""
+def are_scores(labels: Sequence[Label], two_classes_at_most: bool) -> bool:
+    """Mostly numbers, with fractions among them or with more values than there can be classes."""
     numbers = [label for label in labels if _NUMBER.fullmatch(label.text)]
     has_fractions = any(not _WHOLE.fullmatch(label.text) for label in numbers)
-    is_graded = transform == "similarity" and len(set(map(_class_name, numbers))) > 2
+    is_graded = two_classes_at_most and len(set(map(_class_name, numbers))) > 2
     return 2 * len(numbers) > len(labels) and (has_fractions or is_graded)
 
 
@@ -35,12 +43,12 @@ def read_scores(labels: Sequence[Label], decimal: str | None) -> list[float]:
         with_comma = [label for label in labels if "," in label.text]
         is_clear = any(_NUMBER.fullmatch(x.text) and not _MAYBE_THOUSANDS.fullmatch(x.text) for x in with_comma)
         if with_comma and (not is_clear or any("." in label.text for label in labels)):
-            place, text, _ = with_comma[0]
+            place, text, *_ = with_comma[0]
             raise ValueError(f"{place}: is the comma in {text!r} a decimal mark? Pass --decimal , or --decimal .")
         decimal = "," if with_comma else "."
     thousands = re.escape("." if decimal == "," else ",")
     scores = []
-    for place, text, _ in labels:
+    for place, text, *_ in labels:
         plain = re.sub(rf"(?<=\d){thousands}(?=\d{{3}}(?!\d))", "", text)
         is_number = _NUMBER.fullmatch(plain) and not re.search(thousands, plain)
         if not is_number or not math.isfinite(score := float(plain.replace(",", "."))):
@@ -51,20 +59,66 @@ def read_scores(labels: Sequence[Label], decimal: str | None) -> list[float]:
     return scores
 
 
-def find_classes(labels: Sequence[Label]) -> tuple[str, ...]:
-    names = set(map(_class_name, labels))
-    return tuple(sorted(sorted(names), key=int) if all(map(_WHOLE.fullmatch, names)) else sorted(names))
+def _identity(name: str) -> str:
+    """The same for `1`, `01` and `+1`, and for each program's spelling of a truth value."""
+    if name.casefold() in ("true", "false"):
+        return name.casefold()
+    return str(int(name)) if _WHOLE.fullmatch(name) and "." not in name and "," not in name else name
 
 
-def read_classes(labels: Sequence[Label], names: Sequence[str]) -> list[int]:
-    """Where no name is a number, a class's number stands for it too."""
-    index = {} if any(map(_WHOLE.fullmatch, names)) else {str(number): number for number in range(len(names))}
+def find_classes(labels: Sequence[Label], most: int = MOST_CLASSES) -> tuple[str, ...]:
+    """A number that is spelt in several ways is one class, named by the shortest."""
+    spellings = sorted(set(map(_class_name, labels)), key=lambda name: (len(name), name), reverse=True)
+    names = {_identity(name): name for name in spellings}.values()
+    if len(names) > most:
+        raise ValueError(
+            f"The labels have {len(names):,} different values, and the limit is {most:,}. Check --label_column or, "
+            "for scores, pass --problem_type regression."
+        )
+    return tuple(sorted(names, key=int) if all(map(_WHOLE.fullmatch, names)) else sorted(names))
+
+
+def read_classes(labels: Sequence[Label], names: Sequence[str], by_number: bool = True) -> list[int]:
+    """Where no name is a number, a class's number may stand for it too."""
+    is_numbered = by_number and not any(map(_WHOLE.fullmatch, names))
+    index = {str(number): number for number in range(len(names)) if is_numbered}
+    index |= {_identity(name): number for number, name in enumerate(names)}
     index |= {unicodedata.normalize("NFC", name): number for number, name in enumerate(names)}
+    classes = []
     for label in labels:
-        if _class_name(label) not in index:
+        name = _class_name(label)
+        if (number := index.get(name, index.get(_identity(name)))) is None:
             known = ", ".join(map(repr, names[:20]))
             raise ValueError(f"{label.place}: training never had the label {label.text!r}. It had {known}.")
-    return [index[_class_name(label)] for label in labels]
+        classes.append(number)
+    return classes
+
+
+def find_missing(texts: Sequence[str]) -> list[bool]:
+    """Nothing, a spreadsheet's error or, among numbers, a statistics program's word for no value."""
+    words = {text for text in set(texts) if text.casefold() in _NO_NUMBER}
+    others = set(texts) - words - _NO_VALUE
+    marks = _NO_VALUE | words if len(others) > 1 and all(map(_NUMBER.fullmatch, others)) else _NO_VALUE
+    return [text in marks for text in texts]
+
+
+def are_indicators(labels: Sequence[Label]) -> bool:
+    """Lists that have a 0 or a 1 for each label, and not the labels' names."""
+    lists = [[_class_name(part) for part in label.parts] for label in labels]
+    is_binary = {name for names in lists for name in names} <= {"0", "1"}
+    return is_binary and len(set(map(len, lists))) == 1 and len(lists[0]) > 1
+
+
+def read_label_sets(labels: Sequence[Label], names: Sequence[str], as_indicators: bool) -> list[list[float]]:
+    """For each row, a 0 or a 1 for each name."""
+    parts = [part for label in labels for part in label.parts]
+    numbers = iter(read_classes(parts, ("0", "1") if as_indicators else names, by_number=False))
+    rows = [[next(numbers) for _ in label.parts] for label in labels]
+    if not as_indicators:
+        return [[float(number in row) for number in range(len(names))] for row in map(set, rows)]
+    if uneven := [label for label in labels if len(label.parts) != len(names)]:
+        raise ValueError(f"{uneven[0].place}: expected a 0 or a 1 for each of {len(names)} labels.")
+    return [list(map(float, row)) for row in rows]
 
 
 _ANSWER_FORMATS: dict[str, Callable[[Label], int]] = {
@@ -90,7 +144,7 @@ def read_answers(labels: Sequence[Label], answer_format: str | None) -> tuple[li
     }
     best = min(readings, key=lambda name: readings[name].count(None))
     if None in readings[best]:
-        place, text, _ = labels[readings[best].index(None)]
+        place, text, *_ = labels[readings[best].index(None)]
         raise ValueError(
             f"{place}: the label {text!r} names none of the row's choices (read as --answer_format {best})."
         )

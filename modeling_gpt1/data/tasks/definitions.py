@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..transformations import TRANSFORMATIONS, Transformation
 from .downloads import Rows, Tsv, read_race, read_story_cloze
 
 Reader = Callable[[Path], Rows]
@@ -43,19 +44,13 @@ class Task:
     held_out: tuple[float, int] | None = None
 
     @property
+    def transformation(self) -> Transformation:
+        return TRANSFORMATIONS[self.transform]
+
+    @property
     def head_config(self) -> dict[str, Any]:
         """The arguments of `from_pretrained` that set a head up for this task."""
-        return head_config(self.transform, self.labels)
-
-
-def head_config(transform: str, labels: tuple[str, ...] | None) -> dict[str, Any]:
-    names = labels or ("score",)
-    return {
-        "id2label": dict(enumerate(names)),
-        "label2id": {name: index for index, name in enumerate(names)},
-        "problem_type": "single_label_classification" if labels else "regression",
-        "symmetric": transform == "similarity",
-    }
+        return self.transformation.head_config(self.labels)
 
 
 def _glue_files(label: str | int, quoted: bool = False, **texts: str) -> dict[str, dict[str, Reader]]:
@@ -156,6 +151,7 @@ TASKS: dict[str, Task] = {
     ),
 }
 # fmt: on
+GLUE = ("cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "qnli", "rte")
 
 
 def get_task(name: str) -> Task:

@@ -117,6 +117,6 @@ def _label(task: Task, place: str, value: Any) -> int | float:
     text = str(value).strip()
     if text in task.labels:
         return task.labels.index(text)
-    if task.transform != "multiple_choice" and text.isdecimal() and int(text) < len(task.labels):
+    if not task.transformation.has_choices and text.isdecimal() and int(text) < len(task.labels):
         return int(text)
     raise ValueError(f"{place}: the label {value!r} is none of {', '.join(task.labels)}.")

@@ -3,8 +3,10 @@ import json
 import pytest
 import torch
 
+from modeling_gpt1.data.task_data import TaskData
 from modeling_gpt1.training import new_config
-from modeling_gpt1.training.start import CONFIGS, Start
+from modeling_gpt1.training.configs import CONFIGS
+from modeling_gpt1.training.initial_model import InitialModel
 
 from ..tiny import weights
 
@@ -28,8 +30,8 @@ def same_as(saved, tensors):
         ({"from_scratch": True}, set()),
     ],
 )
-def test_only_the_parts_asked_for_are_loaded(base, options, loaded):
-    model = Start(str(base), **options).load("classification", ("a", "b"))
+def test_only_the_parts_asked_for_are_loaded(base, data_dir, options, loaded):
+    model = InitialModel(str(base), **options).load(TaskData.from_task("cola", data_dir))
     assert same_as(weights(base), model.state_dict()) == loaded
     assert len(model.model.layers) == 2
 
@@ -43,8 +45,8 @@ def test_a_frozen_backbone_stays_while_the_classifier_moves(gpt1, base, data_dir
     assert weights(tmp_path)["classifier.bias"].any()
 
 
-def test_a_head_starts_from_another_tasks_checkpoint(classifier):
-    model = Start(str(classifier)).load("similarity", None)
+def test_a_head_starts_from_another_tasks_checkpoint(classifier, data_dir):
+    model = InitialModel(str(classifier)).load(TaskData.from_task("stsb", data_dir))
     assert (model.classifier.out_features, model.config.problem_type) == (1, "regression")
 
 

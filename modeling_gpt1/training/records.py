@@ -1,0 +1,80 @@
+"""`run.json`: what a run is, and the settings that decide its weights."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from transformers import PreTrainedModel, Trainer
+
+from ..files import read_json
+from ..inference.evaluation import RUN_RECORD
+from .checkpoints import is_complete, list_checkpoints
+
+FORMAT = 3
+Record = dict[str, Any]
+
+# The arguments that decide the weights. Others, such as those for logging, may change between attempts.
+_DECISIVE = """
+    learning_rate lr_scheduler_type lr_scheduler_kwargs warmup_steps num_train_epochs max_steps total_batch_size
+    per_device_train_batch_size world_size optim optim_args weight_decay adam_beta1 adam_beta2 adam_epsilon
+    max_grad_norm label_smoothing_factor neftune_noise_alpha bf16 fp16 seed data_seed train_sampling_strategy
+    dataloader_drop_last load_best_model_at_end metric_for_best_model greater_is_better
+""".split()  # noqa: SIM905
+_INCIDENTAL_CONFIG = {"transformers_version", "architectures", "auto_map", "dtype", "use_cache"}
+_PRIVATE_FLAGS = {"hub_token", "resume_from_checkpoint"}  # the record may be pushed with the model
+
+
+def digest(pieces: Iterable[Any]) -> str:
+    """A short hash of some buffers."""
+    state = hashlib.sha256()
+    for piece in pieces:
+        state.update(piece)
+    return state.hexdigest()[:16]
+
+
+def digest_weights(model: PreTrainedModel) -> str:
+    """Of a loaded backbone, but for the token embeddings, whose appended rows depend on the machine's rounding."""
+    tensors = (value for name, value in sorted(model.base_model.state_dict().items()) if "embed_tokens" not in name)
+    return digest(tensor.float().cpu().contiguous().numpy() for tensor in tensors)
+
+
+def hub_id(checkpoint: str | None) -> str | None:
+    """None for a folder: a run's record goes into its model card, where a local path has no place."""
+    return None if checkpoint is None or Path(checkpoint).exists() else checkpoint
+
+
+def make_record(trainer: Trainer, about: Record, inputs: Record, flags: Mapping[str, Any]) -> Record:
+    config = {k: v for k, v in trainer.model.config.to_diff_dict().items() if k not in _INCIDENTAL_CONFIG}
+    settings = {name: getattr(trainer.args, name) for name in _DECISIVE} | config | inputs
+    others = {name: value for name, value in flags.items() if name not in {*settings, *_PRIVATE_FLAGS}}
+    return json.loads(json.dumps({"format": FORMAT, **about, "settings": settings, "flags": others}, default=str))
+
+
+def read_record(folder: Path) -> Record | None:
+    """None unless the file is ours."""
+    record = read_json(folder / RUN_RECORD) if (folder / RUN_RECORD).is_file() else {}
+    if not ({"format", "kind", "settings"} <= record.keys() and isinstance(record["format"], int)):
+        return None
+    if record["format"] > FORMAT:
+        raise ValueError(f"{folder} holds a run of a later release of this package. Upgrade it.")
+    return record
+
+
+def saved_run(folder: Path) -> Record | None:
+    """The record of a run that has saved something. Any other has nothing to lose, and takes any settings."""
+    has_weights = any(folder.glob("model*.safetensors")) or any(is_complete(x, None) for x in list_checkpoints(folder))
+    return read_record(folder) if has_weights else None
+
+
+def is_before_format_3(record: Record | None) -> bool:
+    """Such a run goes on by the rules that it began with."""
+    return record is not None and record["format"] < 3
+
+
+def differences(earlier: Record, now: Record, inputs: Iterable[str]) -> list[str]:
+    """In what the earlier attempt recorded, since a later release may record more. An unrecorded input was unset."""
+    old, new = ({"kind": record["kind"], **record["settings"]} for record in (earlier, now))
+    names = dict.fromkeys([*old, *(name for name in inputs if not name.startswith("test"))])  # test data can be added
+    return [f"{name} was {old.get(name)!r}, now {new.get(name)!r}" for name in names if old.get(name) != new.get(name)]
