@@ -61,7 +61,7 @@ def test_json_lines_and_parquet_give_what_text_does(tmp_path):
 
 @pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.csv.gz", "t.xlsx", "t.json", "t.json.bz2", "t.parquet"])
 def test_any_table_gives_its_text_column(name, tmp_path):
-    frame = pd.DataFrame({"id": [1, 2, 3], "body": ["One,\nline.\n\nTwo.", None, "Three."]})
+    frame = pd.DataFrame({"id": [1, 2, 3], "Body": ["One,\nline.\n\nTwo.", None, "Three."]})
     kind = name.split(".")[1]
     write = getattr(frame, {"tsv": "to_csv", "xlsx": "to_excel"}.get(kind, f"to_{kind}"))
     write(tmp_path / name, **{"sep": "\t"} if kind == "tsv" else {})
@@ -112,6 +112,7 @@ def test_a_folders_skipped_files_are_named(tmp_path, caplog):
         ("t.txt", {"max_documents": 0}),
         ("t.txt", {"encoding": "base64"}),
         ("t.csv", {"sheet": "a"}),
+        ("t.json", {"column_names": ["text"]}),
         ("t.parquet", {"encoding": "cp1252"}),
         ("user/books", {"delimiter": ";"}),
         (["a"], {"text_column": "body"}),
@@ -119,8 +120,8 @@ def test_a_folders_skipped_files_are_named(tmp_path, caplog):
 )
 def test_an_option_that_changes_nothing_is_refused(corpus, options, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in ("t.txt", "t.csv", "t.parquet"):
-        (tmp_path / name).touch()
+    for name in ("t.txt", "t.csv", "t.json", "t.parquet"):
+        (tmp_path / name).write_text('{"text": "a"}')
     with pytest.raises(ValueError, match=f"--{next(iter(options))}"):
         CorpusSource(corpus, **options).files()
 

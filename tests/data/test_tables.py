@@ -141,6 +141,7 @@ def test_other_layouts_and_compressed_files(name, content, tmp_path):
         ("text,label\ré,x\r", {}),
         ("Reviews, 2020, all\n\ntext,label\né,x\n", {"skip_rows": 1}),
         ("é,x\n", {"column_names": ["text", "label"]}),
+        ('"é", "x"\n', {"column_names": ["text", "label"]}),
         ("text\tlabel\né\tx\n".encode("utf-16"), {"encoding": "utf-16"}),
     ],
 )

@@ -6,7 +6,7 @@ import itertools
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -91,10 +91,7 @@ class CorpusSource:
             if not path.is_dir() and not path.is_file():
                 raise ValueError(f"The corpus {self.name} is neither a file nor a folder. Save it as a file.")
             files = files_in(path) if path.is_dir() else [path.resolve()]
-            readers = set(map(reader_for, files))
-            heeded = {
-                name for reader in readers for name in (("text_column", *reader.heeded) if reader else ["encoding"])
-            }
+            heeded = {name for file in files for name in self._heeded_by(file)}
         else:
             only_texts = isinstance(self.corpus, list | tuple) and all(isinstance(row, str) for row in self.corpus)
             heeded = set() if only_texts else {"text_column"}
@@ -120,6 +117,13 @@ class CorpusSource:
         options = {option.name: getattr(self, option.name) for option in fields(self)}
         return options | {"corpus": content or self.hub_id, "streaming": None}
 
+    def _heeded_by(self, path: Path) -> tuple[str, ...]:
+        if (reader := reader_for(path)) is None:
+            return ("encoding",)
+        if reader is JsonTable and self.column_names:  # only its rows show whether they need names
+            return ("text_column", *open_table(path, self._table_options()).heeded)
+        return ("text_column", *reader.heeded)
+
     def _table_options(self) -> TableOptions:
         return TableOptions(**{option.name: getattr(self, option.name) for option in fields(TableOptions)})
 
@@ -127,7 +131,8 @@ class CorpusSource:
         if files := self.files():
             yield from self._in_files(files)
         elif self.hub_id:
-            yield from self._in_rows(self._hub_rows())
+            for number, row in enumerate(self._hub_rows(), 1):
+                yield _document(f"{self.name}, row {number}", row, self._column_among(row, self.name))
         else:
             rows = self.corpus
             if isinstance(rows, list | tuple):
@@ -146,18 +151,21 @@ class CorpusSource:
 
     def _in_table(self, table: Table) -> Iterator[TextIO]:
         for place, row in table.all_rows():
-            # A row of JSON may leave out a column. Only then is the whole file searched for it.
-            yield self._document(place, row, row if self.text_column in row else table.columns, table.name)
+            # The columns of JSON are known only after a pass through the file, which a row with the text saves.
+            yield _document(
+                place, row, self._column_among(row if self.text_column in row else table.columns, table.name)
+            )
 
-    def _in_rows(self, rows: Iterable[Row]) -> Iterator[TextIO]:
-        for number, row in enumerate(rows, 1):
-            yield self._document(f"{self.name}, row {number}", row, row, self.name)
-
-    def _document(self, place: str, row: Row, columns: Iterable[str], name: str) -> TextIO:
-        if self.text_column not in columns:
-            found = [column[:40] for column in itertools.islice(columns, 20)]
-            raise ValueError(f"{name} has no column {self.text_column!r}, only {found}. Pass --text_column.")
-        return io.StringIO(read_text(place, self.text_column, row.get(self.text_column), math.inf), newline=None)
+    def _column_among(self, columns: Collection[str], name: str) -> str:
+        if self.text_column in columns:
+            return self.text_column
+        for column in columns:
+            if column.strip().casefold() == self.text_column.casefold():
+                return column
+        raise ValueError(
+            f"{name} has no column {self.text_column!r}, only {[column[:40] for column in columns][:20]}. Name it with "
+            "--text_column. If that is not the header, pass --skip_rows, --delimiter or --column_names."
+        )
 
     def _hub_rows(self) -> Iterator[Row]:
         options = {"split": self.dataset_split, "revision": self.dataset_revision, "streaming": self.streaming}
@@ -165,3 +173,7 @@ class CorpusSource:
             yield from load_dataset(self.hub_id, self.dataset_config, **options)
         except (OSError, ValueError, RuntimeError, DatasetsError) as error:
             raise OSError(f"Could not read {self.name}, which is no file or folder, from the Hub: {error}") from error
+
+
+def _document(place: str, row: Row, column: str) -> TextIO:
+    return io.StringIO(read_text(place, column, row.get(column), limit=math.inf), newline=None)

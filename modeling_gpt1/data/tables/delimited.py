@@ -37,10 +37,13 @@ class DelimitedTable(GridTable):
 
         outside_quotes = re.sub(_QUOTED_CELL, "x", header)
         self._delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter or self._separator_in(outside_quotes)
-        self._spaced = f"{self._delimiter} " in outside_quotes and not options.column_names
+        self._spaced = f"{self._delimiter} " in outside_quotes
         is_tsv = self._delimiter == "\t" or (self._delimiter == _NO_SEPARATOR and format_suffix(path) != ".csv")
-        is_clear = not is_tsv or (outside_quotes != header and not options.column_names)
-        self._quoted = options.quoting == "csv" if options.quoting else is_clear or self._tsv_is_quoted()
+        quotes_its_header = not options.column_names and re.search(r'(^|\t)"', header)
+        if is_tsv and not options.quoting and not quotes_its_header:
+            self._quoted = self._tsv_is_quoted()
+        else:
+            self._quoted = options.quoting != "none"
 
     def _first_line(self, skipped: int, newline: str) -> tuple[str, str]:
         """The first line that holds something, and its ending. A line break in quotes does not end it."""
