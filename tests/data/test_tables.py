@@ -76,7 +76,11 @@ def test_a_tsv_without_quoting_needs_no_flag(texts, tmp_path):
 
 @pytest.mark.parametrize(
     ("rows", "texts"),
-    [('"open\tb\tx\nc\td\tx\nclose"\te\tx\n', ['"open', "c", 'close"']), ('"open\tclose"\tx\n', ['"open'])],
+    [
+        ('"open\tb\tx\nc\td\tx\nclose"\te\tx\n', ['"open', "c", 'close"']),
+        ('"open\tclose"\tx\n', ['"open']),
+        ('"open\tb\nclose"\tc\n', ['"open', 'close"']),
+    ],
 )
 def test_stray_quotes_in_a_tsv_merge_no_rows_or_cells(rows, texts, tmp_path):
     path = save(tmp_path / "t.tsv", "text\tpair\tlabel\n" + rows)
@@ -235,7 +239,7 @@ def test_a_novel_fits_in_a_cell(tmp_path):
 
 def test_excels_escapes_errors_and_formulas(tmp_path):
     rows = [["text", "sum"], ["a_x000D_\nb_x005F_x0041__xD83D__xDE00_", "=1+1"], ["#N/A"], ["=B2"], ["=T(1)"], ["z"]]
-    stored = [('<c r="A4"><f>B2</f><v>', '<c r="A4"><f>B2</f><v>2'), ('<c r="A5">', '<c r="A5" t="str">')]
+    stored = [("<f>B2</f>", "<f>B2</f><v>2</v>"), ('<c r="A5">', '<c r="A5" t="str">')]
     path = workbook(tmp_path / "t.xlsx", rows, *stored)
     assert column(path) == ["a\r\nb_x0041_😀", "#N/A", "2", "", "z"]
     with pytest.raises(ValueError, match=r"t.xlsx, row 2: 'sum' is a formula with no stored value, '=1\+1'"):

@@ -32,7 +32,7 @@ class DelimitedTable(GridTable):
         if stated := re.fullmatch(r'"?sep=(.)"?', header):  # Excel's hint
             self._skipped, delimiter = self._skipped + 1, delimiter or stated[1]
             header, _ = self._first_line(self._skipped, self._newline)
-        if "\0" in header[:4] and not options.column_names:
+        if "\0" in header[:4]:  # as in UTF-16 without a BOM
             raise ValueError(f"{self.name} is not {options.encoding or 'UTF-8'} text. Name its --encoding, if any.")
 
         outside_quotes = re.sub(_QUOTED_CELL, "x", header)
@@ -69,8 +69,8 @@ class DelimitedTable(GridTable):
                 lines = [line.count(self._delimiter) + 1 for line in self._delimiter.join(cells).split(self._newline)]
                 if lines == [len(cells)] or not cells:  # no quotes hide a tab or a line break
                     continue
-                if min(lines[0], lines[-1]) < width or (len(lines) == 1 and len(cells) == width):
-                    return True  # without its quotes, this row would be broken
+                if len(cells) == width and (len(lines) == 1 or min(lines[0], lines[-1]) < width):
+                    return True  # this row is whole with its quotes, and broken without
                 doubtful = doubtful or number
         except ValueError:  # the quotes are text, provided that every line is then a whole row
             return len({len(cells) for _, cells in self._parse(quoted=False) if "".join(cells).strip()}) > 1
