@@ -1,9 +1,17 @@
 """The paper's recipes for `Trainer`, or for a loop of your own."""
 
 from ..inference.metrics import load_metric
-from .arguments import FinetuningArguments, PretrainingArguments
+from .arguments import FastArguments, FinetuningArguments, PretrainingArguments
 from .configs import new_config
 from .optimization import make_optimizer
 from .trainer import GPT1Trainer
 
-__all__ = ["FinetuningArguments", "GPT1Trainer", "PretrainingArguments", "load_metric", "make_optimizer", "new_config"]
+__all__ = [
+    "FastArguments",
+    "FinetuningArguments",
+    "GPT1Trainer",
+    "PretrainingArguments",
+    "load_metric",
+    "make_optimizer",
+    "new_config",
+]

@@ -1,6 +1,7 @@
 """The paper's settings (section 4.1), as `TrainingArguments`. They are defined here and nowhere else."""
 
 import math
+import os
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -207,4 +208,30 @@ class AdaptingArguments(PretrainingArguments):
         super().__post_init__()
 
 
-RECIPES: dict[str, type[PretrainingArguments]] = {"paper": PretrainingArguments, "adapt": AdaptingArguments}
+@dataclass
+class FastArguments(PretrainingArguments):
+    """For a new model in fewer updates. `GPT1Trainer` and `make_optimizer` take `Muon` for these, in Adam's place."""
+
+    learning_rate: float = _default(0.02, name="learning_rate")
+    num_train_epochs: float = _default(4.0, name="num_train_epochs")  # few, for there is no dropout
+    warmup_steps: float = _default(0.05, name="warmup_steps")
+    lr_scheduler_type: str = _default("linear", name="lr_scheduler_type")
+    weight_decay: float = _default(0.03, name="weight_decay")
+    adam_beta2: float = _default(0.95, name="adam_beta2")
+    optim: str | None = _default(None, "Not for this recipe.")
+
+    def __post_init__(self) -> None:
+        if self.optim or self.optim_args:
+            raise ValueError("--recipe fast has its own optimizer, so it takes neither --optim nor --optim_args.")
+        launched = (os.getenv(f"ACCELERATE_USE_{name}", "").lower() == "true" for name in ("FSDP", "DEEPSPEED"))
+        if self.fsdp or self.deepspeed or any(launched):
+            raise ValueError("--recipe fast updates whole matrices, which FSDP and DeepSpeed split up. Use DDP.")
+        self.optim = "adamw_torch"  # transformers wants one of its own names
+        super().__post_init__()
+
+
+RECIPES: dict[str, type[PretrainingArguments]] = {
+    "paper": PretrainingArguments,
+    "adapt": AdaptingArguments,
+    "fast": FastArguments,
+}

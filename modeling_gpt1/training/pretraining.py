@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any, Literal
 
+from torch import nn
 from transformers import set_seed
 
 from ..data.corpus import vocabulary
@@ -37,7 +38,8 @@ def pretrain(
     *,
     config: PathLike | None = None,
     model: Model | None = None,
-    recipe: Literal["paper", "adapt"] | None = None,
+    recipe: Literal["paper", "adapt", "fast"] | None = None,
+    dropout: bool | None = None,
     tokenizer: PathLike | GPT1Tokenizer | None = None,
     cache_dir: PathLike | None = None,
     text_column: str = "text",
@@ -67,7 +69,8 @@ def pretrain(
         config: paper (the default), small, lstm, small-lstm or a GPT1Config JSON file
         model: in place of a new model, go on from this folder or Hub id
             Or a loaded model or a (model, tokenizer) pair, which is copied and stays as it is.
-        recipe: paper (the default), or adapt for a --model and a little text
+        recipe: paper (the default), fast for fewer updates, or adapt for a --model and a little text
+        dropout: train with the config's dropout, which is saved either way; default: unless the recipe is fast
         tokenizer: default: that of --model, or the released one
             A folder, a Hub id, or what `train_tokenizer` returned.
         cache_dir: for the tokenized corpus; default: in HF_HOME
@@ -93,6 +96,9 @@ def pretrain(
             logger.warning("The paper's recipe is for a new model and much text. For a little, pass --recipe adapt.")
         set_seed(args.seed)
         language_model, tokenizer = _initial_model(start, config, tokenizer)
+        dropout = recipe != "fast" if dropout is None else dropout
+        if not dropout:
+            _turn_off_dropout(language_model)
         text = load_corpus(source, tokenizer, language_model.config.max_position_embeddings, cache_dir)
         blocks, held_out = args.adapt_to(text), text.held_out_blocks()
         logger.info(
@@ -112,6 +118,7 @@ def pretrain(
             "vocabulary": digest(token.encode() for token in tokenizer.convert_ids_to_tokens(range(len(tokenizer)))),
             "starting weights": start and digest_weights(language_model),
             "recipe": None if recipe == "paper" else recipe,
+            "dropout": None if dropout else False,
         }
         run.begin(
             trainer, {"kind": "pretrain", "base_model": hub_id(start), "dataset": source.hub_id}, inputs, training
@@ -138,6 +145,13 @@ def _initial_model(start: str | None, config: PathLike | None, given: Any) -> tu
         check_vocabulary(model.config, tokenizer)
     tokenizer.model_max_length = model.config.max_position_embeddings
     return model, tokenizer
+
+
+def _turn_off_dropout(model: nn.Module) -> None:
+    """In the layers, so that the config keeps its rates for fine-tuning."""
+    for layer in model.modules():
+        if isinstance(layer, nn.Dropout):
+            layer.p = 0.0
 
 
 def _train(run: Run, start: str | None) -> dict[str, Any]:

@@ -11,6 +11,8 @@ from transformers import Trainer
 from ..model.architecture_gpt1 import GPT1ForSequenceClassification, GPT1TaskModel
 from ..model.layout_gpt1 import IGNORED
 from ..quiet import not_logging
+from .arguments import FastArguments
+from .optimization import make_muon
 
 
 @functools.cache
@@ -20,11 +22,12 @@ def _load_onto_numbered_cpus() -> None:
 
 
 class GPT1Trainer(Trainer):
-    """Takes `Trainer`'s arguments, and differs from it in three ways.
+    """Takes `Trainer`'s arguments, and differs from it in four ways.
 
     - A head keeps its auxiliary loss under `label_smoothing_factor` and `compute_loss_func`.
     - Label smoothing applies to training alone, so `eval_loss` is the true loss.
     - A head is evaluated packed, unless its config has `packing=False`.
+    - With `FastArguments` the optimizer is `Muon`.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -40,6 +43,11 @@ class GPT1Trainer(Trainer):
 
         if self.args.world_size > 1 and self.args.device.type == "cpu":
             _load_onto_numbered_cpus()
+
+    def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
+        if self.optimizer is None and isinstance(self.args, FastArguments):
+            self.optimizer: torch.optim.Optimizer | None = make_muon(self.model, self.args)
+        return super().create_optimizer(model)
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         # The output layer is the token embedding, which a checkpoint stores once.
