@@ -10,7 +10,6 @@ from ..model.kernels_gpt1 import linear
 
 _QUINTIC = (3.4445, -4.775, 2.0315)  # Muon's: steep at 0, and stays near 1 once it is there
 _ITERATIONS = 5
-_VECTOR_RATE = 0.25  # Adam's share of the learning rate
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:
@@ -35,7 +34,8 @@ class Muon(torch.optim.Optimizer):
     """Orthogonal updates for a model's matrices, the embeddings among them, and Adam's for its biases and gains.
 
     Args:
-        lr: About the spectral norm of a square matrix's update, whatever its width.
+        lr: About the spectral norm of a square matrix's update, whatever its width. The token embeddings take twice
+            this rate, and Adam a quarter.
         betas: The decay of the momentum, and of the mean square that an update is divided by.
         weight_decay: Decoupled, and on the matrices alone.
     """
@@ -43,14 +43,16 @@ class Muon(torch.optim.Optimizer):
     def __init__(
         self, model: nn.Module, lr: float, betas: tuple[float, float], eps: float, weight_decay: float
     ) -> None:
-        trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
-        vectors = [p for p in trained.values() if p.ndim == 1]
-        matrices = {name: p for name, p in trained.items() if p.ndim > 1}
-        groups: list[dict[str, Any]] = [
-            {"params": [p for name, p in matrices.items() if not name.endswith("qkv_proj.weight")], "matrices": 1},
-            {"params": [p for name, p in matrices.items() if name.endswith("qkv_proj.weight")], "matrices": 3},
-            {"params": vectors, "matrices": 0, "lr": lr * _VECTOR_RATE, "weight_decay": 0.0},
-        ]
+        kinds: dict[str, dict[str, Any]] = {
+            "matrix": {"matrices": 1},
+            "qkv_proj": {"matrices": 3},
+            "embed_tokens": {"matrices": 1, "lr": 2 * lr},
+            "vector": {"matrices": 0, "lr": lr / 4, "weight_decay": 0.0},
+        }
+        for name, p in model.named_parameters():
+            kind = "vector" if p.ndim == 1 else next((part for part in name.split(".") if part in kinds), "matrix")
+            kinds[kind].setdefault("params", []).append(p)
+        groups = [group for group in kinds.values() if "params" in group]
         super().__init__(groups, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay})
 
     @torch.no_grad()

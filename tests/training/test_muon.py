@@ -37,7 +37,7 @@ def test_a_rare_token_moves_as_far_as_a_common_one():
     grad = torch.randn(50, 16) * torch.logspace(0, -3, 50)[:, None]
     distances = change(model, "model.embed_tokens.weight", grad).norm(dim=1)
     torch.testing.assert_close(distances, distances[:1].expand(50), rtol=0.01, atol=0)
-    assert distances[0] == pytest.approx(SETTINGS["lr"], rel=0.3)
+    assert distances[0] == pytest.approx(2 * SETTINGS["lr"], rel=0.3)
 
 
 def test_queries_keys_and_values_are_orthogonalized_apart():
