@@ -26,6 +26,7 @@ bench: .venv/.package
 format: .venv/.dev
 	$(BIN)/ruff check --fix-only --quiet
 	$(BIN)/ruff format
+	$(BIN)/python docs/make_api.py
 
 .venv/.package: setup.py constraints.txt
 	$(PYTHON) -m venv .venv

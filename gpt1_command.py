@@ -26,7 +26,7 @@ COMMANDS = {
 
 
 class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
         print("gpt1", importlib.metadata.version("modeling_gpt1"))
         parser.exit()
 

@@ -103,7 +103,10 @@ def warned(monkeypatch):
 
 @pytest.fixture
 def gpt1(capsys):
-    """Runs the command in this process. It returns what was printed or, with `fails=True`, the error."""
+    """Runs the command in this process. It returns what was printed or, with `fails=True`, the error.
+
+    With `fails=None` it may do either. `gpt1.printed` has both streams of the last call.
+    """
 
     def run(command, *positional, fails=False, **flags):
         argv = [command, *map(str, positional)]
@@ -114,8 +117,8 @@ def gpt1(capsys):
             status = main(argv)
         except SystemExit as stop:
             status = stop.code
-        printed = capsys.readouterr()
-        assert bool(status) == fails, printed.err
+        printed = run.printed = capsys.readouterr()
+        assert fails in (bool(status), None), printed.err
         return printed.err.rpartition(": error: ")[2] if fails else printed.out
 
     return run

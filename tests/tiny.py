@@ -53,6 +53,23 @@ def write_csv(path, rows, **dialect):
     return path
 
 
+def read_csv(path):
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def tickets(count=60, seed=0):
+    """Rows whose class a tiny model can learn: it is their last word."""
+    labels = random.Random(seed).choices(["cat", "dog", "bird"], [6, 3, 1], k=count)
+    return [
+        {"text": f"{text} {label}", "label": label} for text, label in zip(sentences(count, seed), labels, strict=True)
+    ]
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def read_json(path):
     return json.loads(path.read_bytes())
 

@@ -29,7 +29,7 @@ def convert(model: PathLike = RELEASED_MODEL, *, output_dir: PathLike, tokenizer
         output_dir: a new or empty folder
         tokenizer: default: that of --model
     """
-    source, vocabulary = locate(model), tokenizer and locate(tokenizer, "--tokenizer")
+    source, vocabulary = locate(model), locate(tokenizer, "--tokenizer") if tokenizer else None
     with claim(output_dir, is_writer=True) as folder:
         folder.check_empty()
         return _convert(source, folder.path, vocabulary)

@@ -29,6 +29,7 @@ _CARD, _WEIGHTS, _INDEX = "README.md", "model.safetensors", "model.safetensors.i
 _NEEDED = ("config.json", "tokenizer.json", "tokenizer_config.json")
 _OPTIONAL = ("generation_config.json", "chat_template.jinja", "LICENSE")
 _ANY_WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
+_XET_STATUS = re.compile(r"HTTP status (?:client|server) error \((\d{3})")
 _REFUSALS = {
     401: "The Hub did not accept your login. Run `hf auth login`.",
     403: "Your login has no permission to write to {repo}. Use a token with write access, or --create_pr.",
@@ -205,7 +206,10 @@ def _explained(repo_id: str) -> Iterator[None]:
         yield
     except Exception as error:
         cause = error.__cause__ if isinstance(error, RuntimeError) and error.__cause__ else error  # of a large file
-        if isinstance(cause, HfHubHTTPError):
+        said = _XET_STATUS.search(str(cause))  # Xet gives a status only in its message
+        if not isinstance(cause, HfHubHTTPError) and said:
+            reason = _REFUSALS.get(int(said[1]), "The Hub answered {status}.").format(repo=repo_id, status=said[1])
+        elif isinstance(cause, HfHubHTTPError):
             status = cause.response.status_code
             reason = _REFUSALS.get(status, "The Hub answered {status}: {said}.")
             reason = reason.format(repo=repo_id, status=status, said=cause.server_message or "no reason given")

@@ -17,12 +17,20 @@ def _correlation(measure: Callable[..., Any]) -> Callable[[Any, Any], float]:
     return lambda a, b: measure(a, b).statistic if np.ptp(a) > 0 and np.ptp(b) > 0 else 0.0
 
 
+def _macro_f1(labels: Any, guesses: Any) -> float:
+    """Over the classes that occur or are guessed, as scikit-learn's, which is too slow to be resampled."""
+    labels, guesses = np.asarray(labels), np.asarray(guesses)
+    either = np.bincount(np.concatenate([labels, guesses]))
+    hits = np.bincount(labels[labels == guesses], minlength=len(either))
+    return float(np.mean(2 * hits[either > 0] / either[either > 0]))
+
+
 # By the metric that chooses the best epoch: it and its companions.
 SCORERS: dict[str, dict[str, Callable[[Any, Any], float]]] = {
     "accuracy": {"accuracy": accuracy_score},
     "matthews_correlation": {"matthews_correlation": matthews_corrcoef, "accuracy": accuracy_score},
     "f1": {"f1": partial(f1_score, zero_division=0), "accuracy": accuracy_score},
-    "macro_f1": {"macro_f1": partial(f1_score, average="macro", zero_division=0), "accuracy": accuracy_score},
+    "macro_f1": {"macro_f1": _macro_f1, "accuracy": accuracy_score},
     "pearson": {"pearson": _correlation(stats.pearsonr), "spearmanr": _correlation(stats.spearmanr)},
 }
 

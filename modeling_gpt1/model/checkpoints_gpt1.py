@@ -5,6 +5,8 @@ import functools
 import hashlib
 import importlib
 import os
+import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -200,6 +202,10 @@ class CheckpointMixin(SavesOwnCode):
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         """Save in this package's format, also what was loaded from the 2018 one."""
         super().save_pretrained(save_directory, *args, **{"save_original_format": False} | kwargs)  # type: ignore[misc]
+        for weights in Path(save_directory).glob("model*.safetensors"):  # safetensors lets only the owner read them
+            with contextlib.suppress(OSError):
+                if re.fullmatch(r"model(-\d+-of-\d+)?", weights.stem):
+                    shutil.copymode(weights.with_name("config.json"), weights)
 
 
 def _rename_former_head(module: nn.Module, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:

@@ -120,6 +120,7 @@ class FinetuningArguments(_PaperArguments):
     save_steps: float | None = _default(None, "Updates between checkpoints. Default: as eval_steps.")
     load_best_model_at_end: bool | None = _switch("Default: whenever validated checkpoints are saved.")
     metric_for_best_model: str | None = _default(None, "Default: the task's metric.")
+    greater_is_better: bool | None = _switch("Default: for every metric but the loss.")
 
     def __post_init__(self) -> None:
         by_steps = bool(self.eval_steps or self.save_steps) or "steps" in (self.eval_strategy, self.save_strategy)

@@ -2,7 +2,7 @@ import pytest
 
 from modeling_gpt1 import GPT1ForCausalLM
 
-from ..tiny import make, read_json
+from ..tiny import assert_same_weights, make, read_json
 
 
 @pytest.fixture
@@ -38,3 +38,18 @@ def test_the_ablations_and_the_sweep_share_the_full_run(gpt1, flags, tokenizer, 
     assert sweep[-1]["score"] == rows[0]["score"]
     assert not (tmp_path / "rte-2_blocks").exists()
     assert (tmp_path / "transfer.png").exists()
+
+
+def test_seeds_give_a_mean_with_its_spread_and_sampling_error(gpt1, flags, tmp_path):
+    assert "spread of seeds" in gpt1("reproduce", tasks=["stsb"], seeds=[1, 2], **flags)
+    first, second = (100 * read_json(tmp_path / f"stsb/seed-{n}/all_results.json")["test_pearson"] for n in (1, 2))
+    (row,) = read_json(tmp_path / "results.json")
+    assert [row["score"], row["spread of seeds"]] == pytest.approx([(first + second) / 2, abs(first - second) / 2**0.5])
+    assert 5 < row["standard error"] < 40
+
+
+def test_an_intermediate_task_adds_a_run_from_its_model(gpt1, flags, tmp_path):
+    gpt1("reproduce", tasks=["rte"], intermediate_task="mnli", **flags)
+    gpt1("finetune", task="rte", **flags | {"model": tmp_path / "mnli", "output_dir": tmp_path / "by hand"})
+    assert [row["variant"] for row in read_json(tmp_path / "results.json")] == [None, "after mnli"]
+    assert_same_weights(tmp_path / "rte-after_mnli", tmp_path / "by hand")

@@ -1,6 +1,5 @@
 """From a task or a spreadsheet to a model, its scores and its predictions."""
 
-import csv
 import json
 import shutil
 
@@ -12,12 +11,7 @@ from modeling_gpt1.data import TASKS
 from modeling_gpt1.inference import prediction
 
 from ..downloads import ROWS
-from ..tiny import read_json, sentences, write_csv
-
-
-def read_csv(path):
-    with path.open(newline="", encoding="utf-8-sig") as file:
-        return list(csv.DictReader(file))
+from ..tiny import read_csv, read_json, sentences, write_csv
 
 
 @pytest.mark.parametrize("name", TASKS)

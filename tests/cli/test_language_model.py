@@ -4,14 +4,8 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from modeling_gpt1 import GPT1Config
-from modeling_gpt1.cli.main import COMMANDS
 
 from ..tiny import read_json
-
-
-@pytest.mark.parametrize("command", COMMANDS)
-def test_every_command_has_help(gpt1, command):
-    assert gpt1(command, help=True).startswith(f"usage: gpt1 {command}")
 
 
 @pytest.mark.parametrize("config", ["dropout", "lstm"])

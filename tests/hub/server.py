@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 from dataclasses import dataclass, field
+from fnmatch import fnmatch
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -65,6 +66,7 @@ class _Handler(BaseHTTPRequestHandler):
         "commit": f"POST /api/models/{_REPO}/commit/(?P<revision>.+)",
         "branch": f"POST /api/models/{_REPO}/branch/(?P<revision>.+)",
         "batch": f"POST /{_REPO}.git/info/lfs/objects/batch",
+        "xet": f"GET /api/models/{_REPO}/xet-write-token/(?P<revision>.+)",  # only for its faults
         "store": "PUT /storage/(?P<oid>.+)",
         "tree": f"GET /api/models/{_REPO}/tree/(?P<revision>[^/]+)(?:/(?P<path>.+))?",
         "info": f"GET /api/models/{_REPO}(?:/revision/(?P<revision>.+))?",
@@ -121,14 +123,20 @@ class _Handler(BaseHTTPRequestHandler):
         return self.reply({})
 
     def preupload(self, name, revision):
-        present = self.hub.repos[name].files(revision)
+        present, asked = self.hub.repos[name].files(revision), json.loads(self.body)
+        ignored = (asked.get("gitIgnore") or present.get(".gitignore", b"").decode()).split()
 
         def describe(path):
             mode, identify = ("lfs", sha256) if is_large(path) else ("regular", git_id)
             oid = identify(present[path]) if path in present else None
-            return {"path": path, "uploadMode": mode, "shouldIgnore": False, "oid": oid}
+            return {
+                "path": path,
+                "uploadMode": mode,
+                "shouldIgnore": any(fnmatch(path, x) for x in ignored),
+                "oid": oid,
+            }
 
-        self.reply({"files": [describe(file["path"]) for file in json.loads(self.body)["files"]]})
+        self.reply({"files": [describe(file["path"]) for file in asked["files"]]})
 
     def batch(self, name):
         objects = json.loads(self.body)["objects"]

@@ -1,8 +1,15 @@
 import pytest
 import torch
-from huggingface_hub import upload_file
+from huggingface_hub import constants, upload_file
 from safetensors.torch import save_file
-from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments, pipeline
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    Trainer,
+    TrainingArguments,
+    pipeline,
+)
 
 from modeling_gpt1.model.checkpoints_gpt1 import MODEL_CODE, TOKENIZER_CODE, code_files
 
@@ -93,6 +100,28 @@ def test_a_failure_names_its_cause_and_a_second_try_succeeds(gpt1, hub, run_fold
         gpt1("upload", run_folder, repo_id=REPO)
     assert set(hub.repos[REPO].files()) == OWN_FILES
     assert len(hub.repos[REPO].commits) == 2  # the empty first one, and ours
+
+
+@pytest.mark.parametrize(("status", "cause"), [(401, "hf auth login"), (403, "no permission"), (429, "rate limit")])
+def test_a_refusal_over_xet_gets_its_advice(gpt1, hub, run_folder, status, cause, monkeypatch, tmp_path):
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", False)
+    for name, value in {"CACHE": tmp_path, "CLIENT_RETRY_MAX_ATTEMPTS": 1, "CLIENT_RETRY_BASE_DELAY": "1ms"}.items():
+        monkeypatch.setenv(f"HF_XET_{name}", str(value))
+    hub.faults["xet"] = status
+    assert cause in gpt1("upload", run_folder, repo_id=REPO, fails=True)
+    assert "xet" in hub.requests
+
+
+def test_no_push_sends_the_users_rows(gpt1, hub, base, classifier, tmp_path):
+    flags = {"model": base, "train_file": classifier.with_name("train.csv"), "transform": "classification"}
+    gpt1("finetune", **flags, output_dir=tmp_path / "run", push_to_hub=True, hub_model_id=REPO, hub_strategy="end")
+    assert (tmp_path / "run" / "eval_predictions.csv").exists()
+    gpt1("upload", tmp_path / "run", repo_id="user/uploaded")
+    args = TrainingArguments(tmp_path / "run", hub_model_id="user/pushed", use_cpu=True)
+    Trainer(AutoModelForSequenceClassification.from_pretrained(tmp_path / "run"), args).push_to_hub()
+    for repo in (REPO, "user/uploaded", "user/pushed"):
+        assert "model.safetensors" in hub.repos[repo].files()
+        assert not [name for name in hub.repos[repo].files() if name.endswith(".csv")]
 
 
 def test_no_login_is_reported_before_any_request(gpt1, hub, base, monkeypatch):

@@ -20,6 +20,7 @@ SCORES = EvalPrediction(np.array([[0.0], [2.0], [1.0], [9.0]]), np.array([0.0, 1
     [
         ("accuracy", CLASSES, {"accuracy": 0.7}),
         ("f1", CLASSES, {"f1": 6 / 9, "accuracy": 0.7}),
+        ("macro_f1", CLASSES, {"macro_f1": (6 / 9 + 8 / 11) / 2, "accuracy": 0.7}),
         ("matthews_correlation", CLASSES, {"matthews_correlation": 10 / 600**0.5, "accuracy": 0.7}),
         ("pearson", SCORES, {"pearson": 13 / 250**0.5, "spearmanr": 0.8}),
     ],

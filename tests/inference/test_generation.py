@@ -1,0 +1,39 @@
+import pytest
+import torch
+
+from modeling_gpt1 import generate
+
+
+def plain_greedy(model, ids, count, limit=64):
+    """With no cache. A full window keeps its last three quarters."""
+    ids, start = list(ids), 0
+    for _ in range(count):
+        if len(ids) - start >= limit:
+            start = len(ids) - 48
+        ids.append(model(torch.tensor([ids[start:]])).logits[0, -1].argmax().item())
+    return ids[-count:]
+
+
+@pytest.mark.parametrize("prompt", ["the cat", "cat " * 63, "a dog " * 50])
+def test_a_text_goes_on_past_the_context(prompt, language_model, tokenizer):
+    language_model.generation_config.eos_token_id = None
+    expected = plain_greedy(language_model, tokenizer.encode(prompt, verbose=False), 150)
+    pieces = []
+    text = generate(prompt, model=(language_model, tokenizer), max_new_tokens=150, temperature=0, on_text=pieces.append)
+    assert text == prompt.rstrip() + tokenizer.decode(expected, skip_special_tokens=True) == "".join(pieces)
+
+
+def test_a_text_ends_at_its_end_token(language_model, tokenizer):
+    first, *_ = plain_greedy(language_model, tokenizer.encode("the cat"), 1)
+    language_model.generation_config.eos_token_id = first
+    assert generate("the cat", model=(language_model, tokenizer), max_new_tokens=150, temperature=0) == "the cat"
+
+
+def test_several_texts_differ_and_a_seed_repeats_them(base, language_model):
+    state = torch.get_rng_state()
+    first, again = (
+        generate("a", model=language_model, num_return_sequences=3, max_new_tokens=80, seed=1) for _ in "ab"
+    )
+    assert first == again
+    assert len(set(first)) == 3
+    assert torch.equal(torch.get_rng_state(), state)
