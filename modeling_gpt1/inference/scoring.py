@@ -102,26 +102,26 @@ def _group(rows: dict[int, list[int]]) -> Iterator[list[int]]:
 @torch.inference_mode()
 def _score_batch(model: GPT1ForCausalLM, groups: list[list[tuple[list[int], int]]]) -> Tensor:
     """The log-probabilities of each row's last so many tokens, one after another."""
-    width, device = max(map(len, groups)), model.device
+    width = max(map(len, groups))
     rows = [row for group in groups for row in group + [([], 0)] * (width - len(group))]
     ids = pad_sequence([torch.tensor(row, dtype=torch.long) for row, _ in rows], batch_first=True)
-    ids = ids.to(device).unflatten(0, (len(groups), width))
-    lengths, counts = torch.tensor([(len(row), count) for row, count in rows], device=device).T.view(2, -1, width, 1)
-    places = torch.arange(ids.shape[-1], device=device)
+    ids = ids.unflatten(0, (len(groups), width))
+    lengths, counts = torch.tensor([(len(row), count) for row, count in rows]).T.view(2, -1, width, 1)
+    places = torch.arange(ids.shape[-1])
 
     real, decoder = places < lengths, model.get_decoder()
+    device = torch.device("cpu") if model.device.type == "meta" else model.device  # offloaded layers fetch their input
     if model.config.packing is False:
-        hidden = decoder(ids.flatten(0, 1), real.flatten(0, 1), use_cache=False, return_dict=True)
-        index = torch.arange(ids.numel(), device=device).view_as(ids)
+        hidden = decoder(ids.flatten(0, 1).to(device), real.flatten(0, 1), use_cache=False, return_dict=True)
+        index = torch.arange(ids.numel()).view_as(ids)
     else:
-        packing = Packing(real, ids)
-        hidden = decoder(packing.pack(ids.flatten(0, 1)), packing, use_cache=False, return_dict=True)
+        packing = Packing(model.config, real, ids, device)
+        hidden = decoder(packing.pack(ids.flatten(0, 1).to(device)), packing, use_cache=False, return_dict=True)
         index = packing.index
     states, counted = hidden.last_hidden_state.flatten(0, 1), ((places >= lengths - counts) & real)[..., 1:]
-    before, targets = index[..., :-1][counted], ids[..., 1:][counted]
-    head = model.get_output_embeddings()
-    parts = [
-        head(states[tokens]).float().log_softmax(dim=-1).gather(-1, target[:, None])
-        for tokens, target in zip(before.split(_LOGITS_AT_ONCE), targets.split(_LOGITS_AT_ONCE), strict=True)
-    ]
+    before, targets = index[..., :-1][counted].to(states.device), ids[..., 1:][counted].to(states.device)
+    head, parts = model.get_output_embeddings(), []
+    for tokens, target in zip(before.split(_LOGITS_AT_ONCE), targets.split(_LOGITS_AT_ONCE), strict=True):
+        log_p = head(states[tokens]).float().log_softmax(dim=-1)
+        parts.append(log_p.gather(-1, target[:, None].to(log_p.device)))
     return torch.cat(parts).flatten().cpu()

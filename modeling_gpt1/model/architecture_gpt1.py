@@ -16,7 +16,18 @@ from .checkpoints_gpt1 import CheckpointMixin, FormerHeadName
 from .configuration_gpt1 import GPT1Config
 from .generation_gpt1 import GPT1GenerationMixin, keep_places
 from .kernels_gpt1 import Dropout, LMHead, LMHeadMixin, language_model_loss, project
-from .layout_gpt1 import CACHE, Mask, Rows, attend, cache_arguments, embed, mask_and_positions, next_tokens
+from .layout_gpt1 import (
+    CACHE,
+    Mask,
+    Rows,
+    attend,
+    cache_arguments,
+    embed,
+    mask_and_positions,
+    next_tokens,
+    replicas_own_hooks,
+    send,
+)
 from .lstm_gpt1 import LSTMBlock
 
 
@@ -94,6 +105,7 @@ class GPT1PreTrainedModel(CheckpointMixin, LMHeadMixin, PreTrainedModel):
     _no_split_modules = ["GPT1Block", "LSTMBlock"]
     _skip_keys_device_placement = ["cache", "past_key_values"]
     _supports_sdpa = True
+    _supports_flash_attn = True
     _supports_attention_backend = True
     _can_compile_fullgraph = True
 
@@ -114,6 +126,7 @@ class GPT1Model(GPT1PreTrainedModel):
         self.post_init()
 
     @cache_arguments
+    @replicas_own_hooks
     @merge_with_config_defaults
     @capture_outputs
     def forward(
@@ -260,8 +273,8 @@ class GPT1ForMultipleChoice(FormerHeadName, GPT1TaskModel):
         rows = Rows(self, input_ids, attention_mask, position_ids, cache, inputs_embeds, num_choices, **kwargs)
         extract, out = rows.read()  # (batch, choices, hidden)
         kept = self.dropout(torch.ones_like(extract[:, :1]))  # one mask for all the choices, so that it favours none
-        logits = self.classifier(extract * kept).squeeze(-1)
-        logits = logits.masked_fill(rows.is_empty.to(logits.device), torch.finfo(logits.dtype).min)
+        logits = self.classifier(extract * kept.to(extract.device)).squeeze(-1)
+        logits = logits.masked_fill(send(rows.is_empty, logits.device), torch.finfo(logits.dtype).min)
         loss = None if labels is None else F.cross_entropy(logits.float(), labels.to(logits.device))
         return outputs.MultipleChoiceModelOutput(self._loss(loss, rows), logits, out.hidden_states, out.attentions)
 
@@ -321,5 +334,6 @@ class GPT1ForQuestionAnswering(GPT1PreTrainedModel):
     ) -> outputs.QuestionAnsweringModelOutput:
         out = self.model(input_ids, attention_mask, position_ids, cache, inputs_embeds, return_dict=True, **kwargs)
         start, end = self.qa_outputs(out.last_hidden_state).movedim(-1, 0).contiguous()
-        loss = self.loss_function(start, end, start_positions, end_positions)  # none without the positions
+        answers = (x if x is None else x.to(start.device) for x in (start_positions, end_positions))
+        loss = self.loss_function(start, end, *answers)  # none without the positions
         return outputs.QuestionAnsweringModelOutput(loss, start, end, out.hidden_states, out.attentions)

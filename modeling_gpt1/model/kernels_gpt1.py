@@ -1,5 +1,6 @@
 """Faster forms of four operations, built from torch's own. Each equals the plain one, to which it falls back."""
 
+import itertools
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -21,8 +22,9 @@ _CPU_NAME = torch.cpu.get_capabilities().get("cpu_name", "") if hasattr(torch.cp
 _ROWS_BY_INSTRUCTIONS = {} if _CPU_NAME is None or "Intel" in _CPU_NAME else {"AVX512": math.inf, "AVX2": 64}
 _MOST_ONEDNN_ROWS = _ROWS_BY_INSTRUCTIONS.get(torch.backends.cpu.get_cpu_capability(), 0)
 _QUERIES_PER_TILE = 128
-# (tokens, vocabulary entries) in one piece of the logits. A CPU's stays small enough for the allocator to reuse.
-_CPU_TILE, _GPU_TILE = (1024, 2048), (8192, 8192)
+# One piece of the logits: its tokens, its vocabulary entries, and what their number is a multiple of. A CPU's stays
+# small enough for the allocator to reuse. A GPU's tensor cores are slow on a width such as 40,482.
+_CPU_TILE, _GPU_TILE = (1024, 2048, 1), (8192, 8192, 64)
 _COMPILED_CHUNKS = 4  # a count, so that the graph does not depend on the number of tokens
 
 
@@ -157,13 +159,21 @@ def attention_kernel(query: Tensor, dropout: float) -> AbstractContextManager[An
     return _Swap() if dropout and _is_eager_cpu(query) else nullcontext()
 
 
+class _Targets:
+    """Neither a tuple nor a dataclass, in which FSDP's mixed precision would find the weights and round them."""
+
+    def __init__(self, ids: Tensor, weights: Tensor) -> None:
+        self.ids, self.weights = ids, weights
+
+
 class LMHead(nn.Linear):
     """Gives logits or, with `targets`, the loss. Both go through `forward`, where sharded weights are whole."""
 
-    def forward(self, hidden: Tensor, targets: Tensor | None = None, weights: Tensor | None = None) -> Tensor:
-        if targets is None or weights is None:
+    def forward(self, hidden: Tensor, targets: _Targets | None = None) -> Tensor:
+        if targets is None:
             return linear(hidden, self.weight, self.bias)
-        return _ChunkedLoss.apply(hidden, self.weight, targets, weights, torch.is_grad_enabled())
+        ids, weights = targets.ids.to(hidden.device), targets.weights.to(hidden.device)
+        return _ChunkedLoss.apply(hidden, self.weight, ids, weights, torch.is_grad_enabled())
 
 
 class LMHeadMixin:
@@ -180,9 +190,15 @@ def language_model_loss(head: nn.Module, hidden: Tensor, targets: Tensor, weight
     # Only an adapter or a quantized layer itself knows what it computes.
     is_plain = isinstance(head, LMHead) and head.bias is None and type(head.weight) in (Tensor, nn.Parameter)
     if len(hidden) and is_plain and (torch.compiler.is_compiling() or not _in_torch_func()):
-        return head(hidden, targets, weights)
+        return head(hidden, _Targets(targets, weights))
     logits = head(hidden).float()
     return (F.cross_entropy(logits, targets.to(logits.device), reduction="none") * weights.to(logits.device)).sum()
+
+
+def _tile_spans(size: int, entries: int, alignment: int) -> list[slice]:
+    """Each is a multiple of `alignment` wide, but for a last sliver."""
+    edges = sorted({*range(0, size, entries), size - size % alignment, size})
+    return [slice(start, end) for start, end in itertools.pairwise(edges)]
 
 
 class _ChunkedLoss(torch.autograd.Function):
@@ -190,10 +206,11 @@ class _ChunkedLoss(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, table: Tensor, targets: Tensor, weights: Tensor, with_grad: bool) -> Tensor:
-        tokens, entries = _CPU_TILE if hidden.is_cpu else _GPU_TILE
+        tokens, entries, alignment = _CPU_TILE if hidden.is_cpu else _GPU_TILE
         chunks = _COMPILED_CHUNKS if torch.compiler.is_compiling() else max(1, -(-len(hidden) // tokens))
         to_hidden, to_table = (with_grad and needed for needed in ctx.needs_input_grad[:2])
-        tiles = table.split(entries)
+        spans = _tile_spans(len(table), entries, alignment)
+        tiles = [table[span] for span in spans]
         scale = weights.max().clamp(min=1e-30)  # weights near 1 do not underflow in half precision
         weights = (weights / scale)[:, None]
 
@@ -214,8 +231,8 @@ class _ChunkedLoss(torch.autograd.Function):
                 grad_hidden.append(weight * (expected / total - row))
             if grad_table is not None:
                 scaled = (h * weight / total).to(h.dtype)
-                for start, x in zip(range(0, len(table), entries), odds, strict=True):
-                    grad_table[start : start + entries] += linear(x.to(h.dtype).T, scaled.T)
+                for span, x in zip(spans, odds, strict=True):
+                    grad_table[span] += linear(x.to(h.dtype).T, scaled.T)
                 grad_table.index_add_(0, target, (-weight * h).float())
         ctx.save_for_backward(torch.cat(grad_hidden) if to_hidden else None, grad_table, scale)
         return torch.stack(losses).sum() * scale

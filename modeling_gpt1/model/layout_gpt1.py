@@ -1,4 +1,7 @@
-"""Turns a call's arguments into what the blocks compute on: embeddings, masks, positions and packed rows."""
+"""Turns a call's arguments into what the blocks compute on: embeddings, masks, positions and packed rows.
+
+The host works these out, from one copy of the ids and the mask. Each value read back would make it wait for a GPU.
+"""
 
 import dataclasses
 import functools
@@ -13,6 +16,7 @@ from transformers import Cache
 from transformers.masking_utils import create_causal_mask
 from transformers.modeling_outputs import BaseModelOutputWithPast
 from transformers.utils import logging
+from transformers.utils.generic import is_flash_attention_requested
 
 from .configuration_gpt1 import GPT1Config
 from .kernels_gpt1 import attention_kernel, is_eager
@@ -47,6 +51,40 @@ def cache_arguments(forward: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
+def replicas_own_hooks(forward: Callable[..., Any]) -> Callable[..., Any]:
+    """`nn.DataParallel`'s replicas share their hooks. Each adds those that record states, which then would repeat."""
+
+    @functools.wraps(forward)
+    def wrapper(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        for module in self.modules() if getattr(self, "_is_replica", False) else ():
+            if hasattr(module, "_forward_hooks"):
+                module._forward_hooks = module._forward_hooks.copy()
+        return forward(self, *args, **kwargs)
+
+    return wrapper
+
+
+def _on_host(*tensors: Tensor | None) -> list[Any]:
+    """Ids, masks and positions, fetched in one transfer. Where Python may not read them, they stay."""
+    away = {i: x for i, x in enumerate(tensors) if x is not None and not x.is_cpu and is_eager(x)}
+    fetched = list(tensors)
+    if away:
+        parts = torch.cat([x.flatten().long() for x in away.values()]).cpu().split([x.numel() for x in away.values()])
+        for (i, x), part in zip(away.items(), parts, strict=True):
+            fetched[i] = part.view(x.shape).to(x.dtype)
+    return fetched
+
+
+def _host(x: Tensor) -> torch.device:
+    """Where `_on_host` would leave `x`."""
+    return torch.device("cpu") if is_eager(x) else x.device
+
+
+def send(x: Tensor, device: torch.device) -> Tensor:
+    """`x.to(device)`, without waiting for the work that CUDA has queued."""
+    return x.to(device, non_blocking=device.type == "cuda")
+
+
 def embed(model: Any, ids: Tensor | None, embeds: Tensor | None, types: Tensor | None) -> tuple[Tensor, torch.Size]:
     """The tokens' embeddings as (rows, length, hidden), and the shape that the output must have."""
     given = ids if embeds is None else embeds[..., 0]
@@ -67,32 +105,52 @@ def embed(model: Any, ids: Tensor | None, embeds: Tensor | None, types: Tensor |
 
 
 def mask_and_positions(
-    config: GPT1Config, tokens: Tensor, mask: "Mask", positions: Tensor | None, cache: Cache | None
+    config: GPT1Config, tokens: Tensor, mask: Any, positions: Tensor | None, cache: Cache | None
 ) -> tuple["Mask", Tensor]:
     """What each token may attend to, and where it stands. There is no mask where causality is enough."""
     if isinstance(mask, Packing):
-        return mask, _within_context(config, mask.positions[None])
+        return mask, mask.positions[None]
     rows, length = tokens.shape[:2]
     if mask is not None and mask.ndim in (1, 3):
         mask = mask.reshape(rows, -1)
     if positions is not None and positions.ndim != 2:
         positions = positions.reshape(-1, length)
+    padding, positions = _on_host(mask if mask is not None and mask.ndim == 2 else None, positions)
     documents = positions if mask is None else None  # positions mark documents only where there is no mask
 
-    has_padding = mask is not None and mask.ndim == 2
-    if positions is None and mask is not None and has_padding:
+    if positions is None and padding is not None:
         # Real tokens only: the position embeddings are absolute, so left padding must not shift them.
-        positions = (mask.long().cumsum(dim=-1) - 1).clamp(min=0)[:, -length:]
-    elif positions is None:
-        positions = torch.arange(length, device=tokens.device)[None] + (0 if cache is None else cache.get_seq_length())
+        positions = (padding.long().cumsum(dim=-1) - 1).clamp(min=0)[:, -length:]
+    elif positions is None and cache is None:
+        positions = torch.arange(length, device=_host(tokens))[None]
+    elif positions is None and cache is not None:
+        positions = torch.arange(length, device=tokens.device)[None] + cache.get_seq_length()
+    positions = send(_within_context(config, positions), tokens.device)
+    return _attention_mask(config, tokens, mask if padding is None else padding, documents, cache), positions
 
-    # No real token looks ahead at right padding, and without a mask SDPA can use its flash kernel.
+
+def _attention_mask(
+    config: GPT1Config, tokens: Tensor, mask: Tensor | None, documents: Tensor | None, cache: Cache | None
+) -> "Mask":
+    """The library's mask, but for the usual cases, in which the library would read values back from the device."""
+    device, (rows, length) = tokens.device, tokens.shape[:2]
+    is_sdpa, is_flash = config._attn_implementation == "sdpa", is_flash_attention_requested(config)
+    if is_flash and ((mask is not None and mask.ndim == 4) or getattr(cache, "is_compileable", False)):
+        raise ValueError('Flash attention takes neither a 4D mask nor a static cache. Use attn_implementation="sdpa".')
+    if is_flash and documents is not None and cache is None:  # the library finds documents only in a batch of one
+        is_start = F.pad(documents.expand(rows, -1).diff() != 1, (1, 0), value=True).flatten()
+        return _Texts.of(is_start.cumsum(dim=0).bincount()[1:], device)
+
     is_plain = cache is None and documents is None and getattr(config, "is_causal", True)
-    if mask is not None and has_padding and is_plain and is_eager(mask) and (mask[:, 1:] <= mask[:, :-1]).all():
-        mask = None
-    if not (mask is None and is_plain and config._attn_implementation == "sdpa"):  # older releases build one to compile
-        mask = create_causal_mask(config, tokens, mask, position_ids=documents, **{CACHE: cache})
-    return mask, _within_context(config, positions)
+    if is_plain and mask is not None and mask.ndim == 2 and is_eager(mask):
+        if (mask[:, 1:] <= mask[:, :-1]).all():
+            mask = None  # no real token looks ahead at right padding, and without a mask SDPA can use its flash kernel
+        elif is_sdpa:
+            return send(mask.bool(), device)[:, None, None].expand(rows, 1, length, length).tril()
+    if is_plain and mask is None and is_sdpa:  # older releases build one to compile
+        return None
+    mask, documents = (send(x, device) if isinstance(x, Tensor) else x for x in (mask, documents))
+    return create_causal_mask(config, tokens, mask, position_ids=documents, **{CACHE: cache})
 
 
 def _within_context(config: GPT1Config, positions: Tensor) -> Tensor:
@@ -110,8 +168,8 @@ def next_tokens(hidden: Tensor, labels: Tensor, **kwargs: Any) -> tuple[Tensor, 
     targets = kwargs.get("shift_labels")
     targets = (F.pad(labels[..., 1:], (0, 1), value=IGNORED) if targets is None else targets).flatten()
     counted = targets != IGNORED
-    count = kwargs.get("num_items_in_batch")  # Trainer's, over all micro-batches and processes
-    weights = counted / (counted.sum().clamp(min=1) if count is None else count)
+    count = kwargs.get("num_items_in_batch")  # Trainer's, over all micro-batches and devices; (1, 1) in DataParallel
+    weights = counted.float() / (counted.sum().clamp(min=1) if count is None else count)
     return hidden.flatten(0, -2), targets * counted, weights.flatten().float()
 
 
@@ -126,7 +184,7 @@ def _is_token(ids: Tensor, token: int | list[int] | None) -> Tensor:
 
 
 class Rows:
-    """A task head's input, as (examples * choices, length).
+    """A task head's input, as (examples * choices, length). The ids and the mask are kept on the host.
 
     Args:
         choices: The rows that belong to one example, or none if the input is (examples, choices, length).
@@ -164,13 +222,16 @@ class Rows:
             ids, mask, positions = (None if x is None else x.flatten(0, 1) for x in (ids, mask, positions))
             if cache is not None:
                 cache.batch_repeat_interleave(self.choices)
+        ids, padding = _on_host(ids, mask if mask is not None and mask.ndim == 2 else None)
         self.ids, self.positions, self.cache = ids, positions, cache
         self.may_share = token_type_ids is None or not self.config.token_types
 
-        if mask is not None and mask.ndim == 2:
-            self.real = mask[:, -shape[-2] :].bool()  # it may also cover the cache
+        if padding is not None:
+            mask, self.real = padding, padding[:, -shape[-2] :].bool()  # it may also cover the cache
+        elif ids is not None:
+            self.real = self._not_padding(ids)
         else:
-            self.real = torch.ones_like(self.embeds[..., 0]).bool() if ids is None else self._not_padding(ids)
+            self.real = torch.ones(self.embeds.shape[:2], dtype=torch.bool, device=_host(self.embeds))
         past = 0 if cache is None else cache.get_seq_length()
         self.mask = F.pad(self.real, (past, 0), value=True) if mask is None else mask
 
@@ -193,7 +254,8 @@ class Rows:
         def find(token: int) -> Tensor:
             if self.ids is not None:
                 return (self.ids == token) & self.real
-            return (self.embeds == self.decoder.get_input_embeddings().weight[token]).all(dim=-1) & self.real
+            found = (self.embeds == self.decoder.get_input_embeddings().weight[token]).all(dim=-1)
+            return found.to(self.real.device) & self.real
 
         is_delimiter = find(self.config.sep_token_id)
         found = is_delimiter.sum(dim=-1)
@@ -212,7 +274,7 @@ class Rows:
         def with_other(x: Tensor, source: Tensor) -> Tensor:
             return torch.stack([x, x.gather(1, source.expand_as(x))], dim=1).flatten(0, 1)
 
-        self.embeds = with_other(self.embeds, source[..., None])
+        self.embeds = with_other(self.embeds, send(source, self.embeds.device)[..., None])
         self.ids = None if self.ids is None else with_other(self.ids, source)
         self.positions = None if self.positions is None else self.positions.expand_as(rank).repeat_interleave(2, dim=0)
         self.real, self.mask = (x.repeat_interleave(2, dim=0) for x in (self.real, self.mask))
@@ -243,16 +305,16 @@ class Rows:
         if self.is_packed:
             shape = (-1, 1 if self.in_both_orders else self.choices, self.real.shape[-1])
             ids = self.ids.reshape(shape) if self.ids is not None and self.may_share else None
-            packing = _untraced_packing(self.real.reshape(shape), ids)
+            packing = _untraced_packing(self.config, self.real.reshape(shape), ids, self.embeds.device)
             out = self.decoder(attention_mask=packing, inputs_embeds=packing.pack(self.embeds), **kwargs)
-            index = packing.index.flatten(0, 1)
+            index = packing.index.flatten(0, 1).to(self.real.device)
         else:
             inputs = {"attention_mask": self.mask, "position_ids": self.positions, "cache": self.cache}
             out = self.decoder(inputs_embeds=self.embeds, **inputs, **kwargs)
             rows, length = self.order.shape
             index = self.order + length * torch.arange(rows, device=self.order.device)[:, None]
         self.hidden = out.last_hidden_state.flatten(0, 1)
-        self.index = index.to(self.hidden.device)  # (rows, length): the state of each left-aligned place
+        self.index = index  # (rows, length): the state of each left-aligned place
 
         last = (self.lengths - 1).clamp(min=0)
         if self.ids is not None and is_eager(self.ids):
@@ -265,8 +327,8 @@ class Rows:
         for name in ("hidden_states", "attentions") if self.in_both_orders else ():
             if out.get(name):  # the given rows come first
                 out[name] = tuple(x if x is None else torch.cat([x[::2], x[1::2]]) for x in out[name])
-        extract = self.hidden[index.gather(-1, last).view(-1, self.choices).to(self.hidden.device)]
-        return extract.masked_fill(self.is_empty[..., None].to(extract.device), 0), out
+        extract = self.hidden[send(index.gather(-1, last).view(-1, self.choices), self.hidden.device)]
+        return extract.masked_fill(send(self.is_empty[..., None], extract.device), 0), out
 
     def can_add_auxiliary_loss(self, task_loss: Tensor | None) -> bool:
         """If a training pass cannot have it, say why."""
@@ -287,10 +349,10 @@ class Rows:
         assert self.ids is not None
         peers = (~self.is_empty).sum(dim=1).clamp(min=1).repeat_interleave(self.choices)[:, None]
         counted = torch.arange(1, self.ids.shape[-1], device=peers.device) < self.lengths
-        weights = counted / ((self.lengths - 1).clamp(min=1) * peers * len(self.is_empty))
+        weights = counted.float() / ((self.lengths - 1).clamp(min=1) * peers * len(self.is_empty))
         targets = self.ids.gather(-1, self.order)[:, 1:].long()
         before, tokens, targets, weights = (
-            x.flatten().to(self.hidden.device) for x in (self.index[:, :-1], self.index[:, 1:], targets, weights)
+            x.flatten() for x in (self.index[:, :-1], self.index[:, 1:], targets, weights)
         )
         if self.is_packed or is_eager(weights):
             # Padding is left out, and a token that rows share adds up their weights.
@@ -298,14 +360,35 @@ class Rows:
             distinct, place = tokens[real].unique(return_inverse=True)
             before, targets = (torch.empty_like(distinct).scatter_(0, place, x[real]) for x in (before, targets))
             weights = weights.new_zeros(len(distinct)).index_add_(0, place, weights[real])
+        before, targets, weights = (send(x, self.hidden.device) for x in (before, targets, weights))
         return self.hidden.index_select(0, before), targets, weights
 
 
-class _Group(NamedTuple):
-    """Examples of similar length, which attention takes in one call."""
+class _Texts(NamedTuple):
+    """Texts that follow each other with no padding. Flash attention keeps them apart without a mask."""
 
-    spread: Tensor  # (examples, width): the token in each place. Padding repeats a row's last token.
-    mask: Tensor | None  # (examples, 1, width, width), or none where causality is enough
+    edges: Tensor  # (texts + 1,)
+    longest: int
+
+    @classmethod
+    def of(cls, lengths: Tensor, device: torch.device) -> "_Texts":
+        return cls(send(F.pad(lengths.cumsum(dim=0), (1, 0)).int(), device), int(lengths.max()))
+
+    def arguments(self, device: torch.device) -> dict[str, Any]:
+        edges = self.edges.to(device)
+        return {
+            "cu_seq_lens_q": edges,
+            "cu_seq_lens_k": edges,
+            "max_length_q": self.longest,
+            "max_length_k": self.longest,
+        }
+
+
+class _Group(NamedTuple):
+    """What attention takes in one call."""
+
+    spread: Tensor  # (rows, width): the token in each place. Padding repeats a row's last token.
+    mask: Tensor | _Texts | None  # (rows, 1, width, width), or none where causality is enough
 
 
 class Packing:
@@ -313,14 +396,17 @@ class Packing:
 
     All of a block but attention works position by position. So the batch becomes one row of the tokens that matter: no
     padding, and the beginning that a choice shares with its example's first choice only once. For attention the tokens
-    go back into rows, one for each example, where a mask keeps the choices apart. Causality makes this exact.
+    go back into rows, one for each example, where a mask keeps the choices apart. Flash attention gets each choice's
+    whole text instead, one after another. Causality makes both exact.
 
     Args:
         real: (examples, choices, length), false at padding, which may be anywhere.
         input_ids: The same shape. Without them nothing is shared.
+        device: Where the blocks begin. Only `index` stays on the host.
     """
 
-    def __init__(self, real: Tensor, input_ids: Tensor | None) -> None:
+    def __init__(self, config: GPT1Config, real: Tensor, input_ids: Tensor | None, device: torch.device) -> None:
+        real, input_ids = _on_host(real, input_ids)
         _, choices, length = real.shape
         order, aligned = _left_align(real), torch.arange(length, device=real.device) < real.sum(dim=-1, keepdim=True)
         shared = torch.zeros_like(aligned)
@@ -333,38 +419,60 @@ class Packing:
         # (examples, choices, length): the token that stands for each left-aligned place
         index = own.flatten().cumsum(dim=0).view_as(own) - 1
         self.index = torch.where(shared, index[:, :1], index).clamp(min=0)
-        example, choice, self.positions = own.nonzero(as_tuple=True)
-        self.rows = example * choices + choice
-        self.origin = self.rows * length + order[example, choice, self.positions]
+        example, choice, positions = own.nonzero(as_tuple=True)
+        rows = example * choices + choice
+        origin = rows * length + order[example, choice, positions]
+        self.rows, self.origin, self.positions = (
+            send(x, device) for x in (rows, origin, _within_context(config, positions))
+        )
 
-        sizes = own.sum(dim=(1, 2))
-        starts, shared_length = sizes.cumsum(dim=0) - sizes, shared.sum(dim=-1)[example, choice]
-        self.groups: list[_Group] = []
-        place, places = torch.empty_like(sizes), 0  # where each example's row starts among all the groups' rows
-        for examples, width in _group_by_size(sizes.tolist(), real.is_cpu):
-            rows = torch.tensor(examples, device=real.device)
-            spread = starts[rows, None] + torch.arange(width, device=real.device).minimum(sizes[rows, None] - 1)
-            mask = None
-            if choices > 1:
-                queries, keys = spread[:, None, :, None], spread[:, None, None, :]
-                in_context = (choice[keys] == 0) & (self.positions[keys] < shared_length[queries])
-                mask = ((choice[keys] == choice[queries]) | in_context).tril()
-            self.groups.append(_Group(spread, mask))
-            place[rows] = places + width * torch.arange(len(rows), device=real.device)
-            places += spread.numel()
-        self.spread = torch.cat([group.spread.flatten() for group in self.groups])
-        self.pick = (place - starts)[example] + torch.arange(len(example), device=real.device)
+        if is_flash_attention_requested(config):
+            kept = (aligned | own) & own.any(dim=-1, keepdim=True)
+            lengths = kept.sum(dim=-1)
+            self.groups = [_Group(self.index[kept][None], _Texts.of(lengths[lengths > 0], device))]
+            (pick,) = own[kept].nonzero(as_tuple=True)
+        else:
+            tokens = torch.stack([choice, positions, shared.sum(dim=-1)[example, choice]]) if choices > 1 else None
+            self.groups, offsets = _rows_by_size(own.sum(dim=(1, 2)), tokens, device)
+            pick = offsets[example] + torch.arange(len(example), device=real.device)
+        # The token in each of the groups' places, and the place of each token.
+        self.spread = send(torch.cat([group.spread.flatten() for group in self.groups]), device)
+        self.pick = send(pick, device)
 
     def pack(self, values: Tensor) -> Tensor:
         """(rows, length, ...) to (1, tokens, ...)."""
         return values.flatten(0, 1).index_select(0, self.origin.to(values.device))[None]
 
 
-Mask = Tensor | Packing | None
+Mask = Tensor | Packing | _Texts | None
 
 
-def _untraced_packing(real: Tensor, ids: Tensor | None) -> Packing:
-    return (torch.compiler.disable(Packing) if torch.compiler.is_compiling() else Packing)(real, ids)
+def _untraced_packing(*args: Any) -> Packing:
+    return (torch.compiler.disable(Packing) if torch.compiler.is_compiling() else Packing)(*args)
+
+
+def _rows_by_size(sizes: Tensor, tokens: Tensor | None, device: torch.device) -> tuple[list[_Group], Tensor]:
+    """A row for each example, and how far that moves the example's tokens.
+
+    Args:
+        sizes: (examples,), in tokens.
+        tokens: (3, tokens): each one's choice, its position, and the length that its choice shares with the first.
+    """
+    groups, starts = [], sizes.cumsum(dim=0) - sizes
+    place, places = torch.empty_like(sizes), 0  # where each example's row starts among all the groups' rows
+    for examples, width in _group_by_size(sizes.tolist(), device.type == "cpu"):
+        rows = sizes.new_tensor(examples)
+        spread = starts[rows, None] + torch.arange(width, device=sizes.device).minimum(sizes[rows, None] - 1)
+        mask = None
+        if tokens is not None:
+            choice, position, shared = send(tokens[:, spread], device)[
+                :, :, None, None
+            ]  # of the keys; .mT of the queries
+            mask = ((choice == choice.mT) | ((choice == 0) & (position < shared.mT))).tril()
+        groups.append(_Group(spread, mask))
+        place[rows] = places + width * torch.arange(len(rows), device=sizes.device)
+        places += spread.numel()
+    return groups, place - starts
 
 
 def _group_by_size(sizes: list[int], on_cpu: bool) -> list[tuple[list[int], int]]:
@@ -385,13 +493,21 @@ def attend(
 ) -> tuple[Tensor, Tensor | None]:
     """`attention(module, query, key, value, mask)`. Packed tokens go back into their rows for it."""
 
-    def call(*tensors: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    device, is_flash = query.device, is_flash_attention_requested(module.config)
+    if is_flash:  # it would look for documents in them at every block, and take padding for some
+        kwargs.pop("position_ids", None)
+
+    def call(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | _Texts | None) -> tuple[Tensor, Tensor | None]:
+        if isinstance(mask, _Texts):
+            return attention(module, query, key, value, None, **kwargs | mask.arguments(device))
         with attention_kernel(query, kwargs["dropout"]):
-            return attention(module, *tensors, **kwargs)
+            return attention(module, query, key, value, mask, **kwargs)
 
     if not isinstance(mask, Packing):
         return call(query, key, value, mask)
-    device, sizes = query.device, [group.spread.numel() for group in mask.groups]
+    if is_flash and len(mask.spread) == len(mask.pick):  # nothing is shared, so every token is in its place
+        return call(query, key, value, mask.groups[0].mask)
+    sizes = [group.spread.numel() for group in mask.groups]
     # each (places, heads, head_dim)
     parts = (
         x.transpose(1, 2).squeeze(0).index_select(0, mask.spread.to(device)).split(sizes) for x in (query, key, value)
@@ -399,7 +515,7 @@ def attend(
     heads = []
     for (spread, allowed), *qkv in zip(mask.groups, *parts, strict=True):
         if allowed is None and module.config._attn_implementation == "eager":  # the others are causal by themselves
-            allowed = spread.new_ones((1, 1, spread.shape[1], spread.shape[1]), dtype=torch.bool).tril()
-        rows = (x.unflatten(0, spread.shape).transpose(1, 2) for x in qkv)
-        heads.append(call(*rows, None if allowed is None else allowed.to(device))[0].flatten(0, 1))
+            allowed = query.new_ones((1, 1, spread.shape[1], spread.shape[1]), dtype=torch.bool).tril()
+        q, k, v = (x.unflatten(0, spread.shape).transpose(1, 2) for x in qkv)
+        heads.append(call(q, k, v, allowed.to(device) if isinstance(allowed, Tensor) else allowed)[0].flatten(0, 1))
     return torch.cat(heads).index_select(0, mask.pick.to(device))[None], None

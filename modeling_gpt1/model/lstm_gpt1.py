@@ -10,7 +10,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .configuration_gpt1 import GPT1Config
 from .kernels_gpt1 import Dropout
-from .layout_gpt1 import Mask, Packing
+from .layout_gpt1 import Mask, Packing, send
 
 
 class LSTMBlock(GradientCheckpointingLayer):
@@ -31,7 +31,8 @@ class LSTMBlock(GradientCheckpointingLayer):
             raise ValueError("The LSTM baseline has no cache. Pass use_cache=False.")
         x = self.input_norm(x)
         if isinstance(mask, Packing):
-            states = self.lstm(x[0, mask.index].flatten(0, 1))[0][mask.rows, mask.positions][None]
+            index, rows, positions = (send(i, x.device) for i in (mask.index, mask.rows, mask.positions))
+            states = self.lstm(x[0, index].flatten(0, 1))[0][rows, positions][None]
         else:
             states = self._by_text(x, position_ids.expand(x.shape[:2]))
         return self.output_norm(self.out_proj(self.dropout(states)))

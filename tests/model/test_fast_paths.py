@@ -6,12 +6,11 @@ import pytest
 import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from modeling_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice
 from modeling_gpt1.model import kernels_gpt1 as kernels
 
-from ..tiny import EXTRACT, make, pad
+from ..tiny import make, pad
 
 
 def assert_same_with_gradients(ours, plain, inputs):
@@ -86,7 +85,7 @@ def test_tiled_attention_equals_sdpa(masked, monkeypatch):
 
 @pytest.mark.parametrize("count", [None, 40])
 def test_the_chunked_loss_equals_the_loss_from_logits(count, monkeypatch):
-    monkeypatch.setattr(kernels, "_CPU_TILE", (5, 16))
+    monkeypatch.setattr(kernels, "_CPU_TILE", (5, 16, 1))
     model, ids = make(GPT1ForCausalLM).train(), torch.randint(40, (3, 9))
     batch = {"input_ids": ids, "labels": ids.masked_fill(ids < 10, -100), "num_items_in_batch": count}
     ours = model(**batch, skip_logits=True)
@@ -110,8 +109,10 @@ def test_the_pretraining_step_is_one_graph_with_no_mask_and_recompiles_once():
     assert [(node.kwargs["attn_mask"], node.kwargs["is_causal"]) for node in calls] == [(None, True)] * 2
 
 
-def test_the_compiled_step_has_the_plain_gradients():
-    model, ids = make(GPT1ForCausalLM).train(), torch.randint(40, (2, 9))
+@pytest.mark.parametrize("tile", [kernels._CPU_TILE, kernels._GPU_TILE])
+def test_the_compiled_step_has_the_plain_gradients(tile, monkeypatch):
+    monkeypatch.setattr(kernels, "_CPU_TILE", tile)
+    model, ids = make(GPT1ForCausalLM, vocab_size=80).train(), torch.randint(80, (2, 9))
     ours = torch.compile(model, backend="aot_eager", fullgraph=True)(ids, labels=ids, skip_logits=True).loss
     assert_same_with_gradients(ours, model(ids, labels=ids).loss, list(model.parameters()))
 
@@ -123,22 +124,3 @@ def test_right_padding_passes_no_mask_to_sdpa(monkeypatch):
     )
     make(GPT1ForCausalLM)(**pad([[1, 2, 3], [4]]))
     assert masks == [None, None]
-
-
-class CountReads(TorchDispatchMode):
-    reads = 0
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        self.reads += func.overloadpacket in (torch.ops.aten._local_scalar_dense, torch.ops.aten.nonzero)
-        return func(*args, **(kwargs or {}))
-
-
-def test_packing_reads_no_more_values_back_for_more_layers_or_rows():
-    counts = []
-    for layers, examples in [(1, 2), (4, 9)]:
-        ids = F.pad(torch.randint(3, (examples, 2, 6)), (0, 1), value=EXTRACT)
-        model = make(GPT1ForMultipleChoice, num_hidden_layers=layers).train()
-        with CountReads() as mode:
-            model(ids, labels=torch.zeros(examples, dtype=torch.long))
-        counts.append(mode.reads)
-    assert counts[0] == counts[1] > 0
