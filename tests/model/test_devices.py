@@ -1,8 +1,10 @@
 """The model on one card, on two and offloaded. The cards are stand-ins, so this says nothing about their kernels."""
 
+import copy
+
 import pytest
 import torch
-from accelerate import dispatch_model
+from accelerate import cpu_offload, dispatch_model
 from torch import distributed
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.nn import functional as F
@@ -103,9 +105,10 @@ def test_the_loss_multiplies_by_aligned_tiles_on_a_card(monkeypatch):
 def split_over_two_cards(model, layout):
     """As `device_map="auto"` does: in order, with the tied output layer beside the embeddings."""
     first = ("model.embed_tokens", "lm_head", "model.embed_positions", "model.dropout", "model.layers.0")
-    names = [*first, "model.layers.1", "dropout", "classifier", "qa_outputs"]
+    later = [f"model.layers.{i}" for i in range(1, model.config.num_hidden_layers)]
+    names = [*first, *later, "dropout", "classifier", "qa_outputs"]
     names = [name for name in names if name in dict(model.named_modules())]
-    on_first = {"embeddings": first[:2], "first block": first, "all blocks": (*first, "model.layers.1")}[layout]
+    on_first = {"embeddings": first[:2], "first block": first, "all blocks": (*first, *later)}[layout]
     devices = {name: "cuda:0" if name in on_first else "cuda:1" for name in names}
     return dispatch_model(model, devices, main_device="cuda:0", skip_keys=model._skip_keys_device_placement)
 
@@ -121,29 +124,39 @@ def test_a_model_split_over_two_cards_has_the_same_loss(head, training, layout):
     assert_same_training(model, loss, expected)
 
 
-def offloaded(model, folder):
+def partly_on_disk(model, folder):
     model.save_pretrained(folder / "model")
-    room = {"device_map": "auto", "max_memory": {"cpu": "6KB"}, "offload_folder": folder / "offloaded"}
-    loaded = type(model).from_pretrained(folder / "model", **room)
-    assert loaded.device.type == "meta"
+    room = {"max_memory": {"cpu": model.get_memory_footprint() - 1}, "offload_folder": folder / "offloaded"}
+    loaded = type(model).from_pretrained(folder / "model", device_map="auto", **room)
+    assert set(loaded.hf_device_map.values()) == {"cpu", "disk"}
     return loaded
+
+
+def offloaded_from_a_card(model):
+    """Each weight visits the card for its own layer's call. Otherwise it is on the device "meta"."""
+    return cpu_offload(copy.deepcopy(model), torch.device("cuda:0"))
 
 
 @every_head
 @pytest.mark.parametrize("packing", [True, False])
 @torch.no_grad()
 def test_an_offloaded_model_has_the_same_outputs(head, packing, tmp_path):
-    model, batch = build(head, packing=packing, use_cache=False), labelled(head)
-    assert_close(dict(offloaded(model, tmp_path).train()(**batch)), dict(model.train()(**batch)))
+    model, batch = build(head, packing=packing, num_hidden_layers=4).train(), labelled(head)
+    expected = dict(model(**batch))
+    assert_close(dict(partly_on_disk(model, tmp_path).train()(**batch)), expected)
+    with Cards():
+        output = offloaded_from_a_card(model)(**batch)
+    assert_close(dict(output), expected)
 
 
 @pytest.mark.parametrize("settings", [{}, {"packing": False}, {"lstm_size": 8}])
 @pytest.mark.filterwarnings("ignore:PyTorch was compiled without cuDNN")
 def test_scores_do_not_depend_on_where_the_layers_are(settings, tokenizer, tmp_path):
-    model = build("language", **settings)
+    model = build("language", num_hidden_layers=4, **settings)
     expected = pytest.approx(score(model, tokenizer, TEXTS, CONTEXTS), rel=1e-5)
-    assert score(offloaded(model, tmp_path), tokenizer, TEXTS, CONTEXTS) == expected
+    assert score(partly_on_disk(model, tmp_path), tokenizer, TEXTS, CONTEXTS) == expected
     with Cards():
+        assert score(offloaded_from_a_card(model), tokenizer, TEXTS, CONTEXTS) == expected
         assert score(split_over_two_cards(model, "first block"), tokenizer, TEXTS, CONTEXTS) == expected
 
 
