@@ -4,6 +4,8 @@ import argparse
 import os
 import subprocess
 import sys
+import warnings
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -15,6 +17,7 @@ from benchmarks.gpu_setup import MODELS, Setup, our_loss, random_batch
 from benchmarks.gpu_timing import CONTENDERS, Peer, distinct_tokens
 from modeling_gpt1.model import kernels_gpt1 as kernels
 
+from .model.stand_ins import Cards, play_flash_attention
 from .tiny import ROOT, read_json
 
 FLAGS = ["--device", "cpu", "--size", "tiny", "--steps", "1"]
@@ -56,6 +59,23 @@ def test_a_wrong_product_in_half_precision_is_found(monkeypatch):
 def test_unfused_attention_is_found():
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
         assert not gpu_checks.attention_is_fused(TINY)["passed"]
+
+
+@pytest.mark.filterwarnings("ignore:.*Disabling")  # autocast, for want of CUDA
+def test_the_checks_that_need_cuda_run_on_stand_ins(monkeypatch):
+    calls, cards, setup = play_flash_attention(monkeypatch), Cards(), replace(TINY, device="cuda")
+
+    def set_sync_debug_mode(mode):
+        for _ in cards.waits if mode == "default" else ():
+            warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
+        cards.waits.clear()
+
+    monkeypatch.setattr(torch.cuda, "set_sync_debug_mode", set_sync_debug_mode)
+    monkeypatch.setattr(gpu_checks, "is_flash_attn_2_available", lambda: True)
+    with cards:
+        assert gpu_checks.waits_once_at_most(setup) == {"passed": True, "pretraining": 0, "story_cloze": 1, "rte": 1}
+        assert gpu_checks.flash_attention_follows_fp32(setup)["passed"]
+    assert calls
 
 
 @pytest.mark.parametrize("lost", ["_load_rng_state", "_load_optimizer_and_scheduler"])

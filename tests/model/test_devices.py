@@ -261,6 +261,11 @@ def test_flash_attention_keeps_documents_apart_in_any_batch(positions, flash):
     assert_close(build("language", **FLASH)(**batch).logits, build("language")(**batch).logits)
 
 
+def test_flash_attention_finds_no_documents_where_there_is_a_mask(flash):
+    batch = pad([[1, 2, 3, 4]]) | {"position_ids": torch.tensor([[0, 1, 0, 1]])}
+    assert_close(build("language", **FLASH)(**batch).logits, build("language")(**batch).logits)
+
+
 def test_flash_attention_generates_and_scores_as_sdpa_does(flash, tokenizer):
     plain, model, prompts = build("language"), build("language", **FLASH), pad([[1, 2, 3, 4], [5]], "left")
     options = {"max_new_tokens": 5, "output_logits": True, "return_dict_in_generate": True}
