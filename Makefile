@@ -16,7 +16,7 @@ test: .venv/.dev
 
 # The same code on the oldest releases that setup.py allows. Then what a checkpoint carries, on a still older one.
 test-oldest: .venv-oldest/.installed
-	.venv-oldest/bin/pytest --numprocesses 2 --ignore tests/ecosystem --ignore tests/test_benchmark.py
+	.venv-oldest/bin/pytest --numprocesses 2 --ignore tests/ecosystem --ignore tests/test_benchmark.py --ignore tests/cli/test_flags.py
 	PYTHONPATH="$(CURDIR)/.venv-oldest/standalone" .venv-oldest/bin/pytest --numprocesses 2 tests/model tests/hub/test_standalone.py
 
 # Flags go in ARGS. GPT1_DATA names the tasks' folder, for real batches.

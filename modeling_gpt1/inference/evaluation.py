@@ -147,7 +147,7 @@ def _outputs_for(head: Head, data: TaskData) -> list[int] | slice:
 def _evaluate(head: Head, data: TaskData, batch_size: int, folder: OutputFolder | None) -> dict[str, Any]:
     if folder:
         files = [RESULTS, *(name for split in data.splits for name in files_of(data, split))]
-        if folder.find("*_confusion.png", "*_scatter.png"):
+        if folder.find(RESULTS) and folder.find("*_confusion.png", "*_scatter.png"):  # as we have always left them
             folder.adopt(*(name for name in files if not name.endswith(".csv")))
         folder.check(*files)
     outputs = _outputs_for(head, data)

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ from ..interface import Positive, refuse, subcommand
 from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..model.tokenization_gpt1 import GPT1Tokenizer
-from .loading import Model, evaluating, load_language_model
+from .loading import Model, evaluating, input_device, load_language_model
 
 logger = logging.getLogger(__name__)
 
@@ -73,6 +74,7 @@ def generate(
         raise TypeError(f"prompt takes one text, not {prompt!r}.")
     count, sampling = num_return_sequences or 1, {}
     for flag, is_valid, wanted in (
+        ("prompt", not re.search("[\ud800-\udfff]", prompt), "valid text, and it holds undecodable bytes"),
         ("temperature", 0 <= temperature < math.inf, "0 or more"),
         ("top_k", (top_k or 0) >= 0, "0 or more"),
         ("top_p", top_p is None or 0 < top_p <= 1, "above 0, and 1 at most"),
@@ -112,12 +114,12 @@ def generate(
 
 def _continue(model: GPT1ForCausalLM, prompts: Tensor, new_tokens: int, options: dict[str, Any]) -> list[list[int]]:
     """Each row's new ids, up to its end token."""
-    limit, ids, start = model.config.max_position_embeddings, prompts.to(model.device), prompts.shape[1]
-    ends = model.generation_config.eos_token_id
+    limit, ids, start = model.config.max_position_embeddings, prompts.to(input_device(model)), prompts.shape[1]
+    ends, has_cache = model.generation_config.eos_token_id, not model.config.lstm_size
     ends = torch.tensor([] if ends is None else ends, device=ids.device)
     while (left := start + new_tokens - ids.shape[1]) and not torch.isin(ids[:, start:], ends).any(dim=1).all():
         window = ids if ids.shape[1] < limit else ids[:, -int(_KEPT_SHARE * limit) :]
         room, mask = min(left, limit - window.shape[1]), torch.ones_like(window)
-        written = model.generate(window, attention_mask=mask, max_new_tokens=room, **options)
+        written = model.generate(window, attention_mask=mask, max_new_tokens=room, use_cache=has_cache, **options)
         ids = torch.cat([ids, written[:, window.shape[1] :]], dim=1)
     return [row[torch.isin(row, ends).cumsum(dim=0) == 0].tolist() for row in ids[:, start:]]

@@ -96,7 +96,7 @@ class Head:
                 if self.has_choices:  # as plain rows, which every kind of adapter takes
                     options["num_choices"] = len(rows["input_ids"][0])
                     rows = {name: [row for choices in values for row in choices] for name, values in rows.items()}
-                padded = self.tokenizer.pad(rows, return_tensors="pt").to(self.model.device)
+                padded = self.tokenizer.pad(rows, return_tensors="pt").to(loading.input_device(self.model))
                 parts.append(self.model(**padded, **options).logits.float().cpu().numpy())
                 count(len(batch))
         logits = np.concatenate(parts)[order.argsort()]

@@ -34,6 +34,11 @@ def best_device() -> torch.device:
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 
 
+def input_device(model: Any) -> torch.device:
+    """Where the weights are offloaded, Accelerate moves the inputs itself."""
+    return torch.device("cpu") if model.device.type == "meta" else model.device
+
+
 def is_name(model: Any) -> bool:
     return isinstance(model, str | os.PathLike)
 
@@ -79,8 +84,11 @@ def load_config(checkpoint: str, **overrides: Any) -> GPT1Config:
 
 
 def load_tokenizer(checkpoint: str, **overrides: Any) -> GPT1Tokenizer:
-    with naming_damage(checkpoint):
-        return GPT1Tokenizer.from_pretrained(checkpoint, **overrides)
+    try:
+        with naming_damage(checkpoint):
+            return GPT1Tokenizer.from_pretrained(checkpoint, **overrides)
+    except OSError as error:  # transformers puts words of its own over the tokenizer's, which name the files
+        raise error.__context__ if isinstance(error.__context__, FileNotFoundError) else error from None
 
 
 def load_weights(model_class: Any, checkpoint: str, new_head: bool = False, **options: Any) -> PreTrainedModel:

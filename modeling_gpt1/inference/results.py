@@ -87,7 +87,8 @@ def write_split(data: TaskData, split: str, logits: np.ndarray, folder: OutputFo
     if "label" not in rows.column_names:
         folder.write(table, lambda path: _write_submission(path, data, guesses))
         return
-    folder.keep_off_the_hub(PREDICTIONS, LEDGER, LOCK)
+    if folder.find("config.json", "checkpoint-*") or not folder.find(".gitignore"):  # else it is the user's project
+        folder.keep_off_the_hub(PREDICTIONS, LEDGER, LOCK)
     folder.write(table, lambda path: _write_predictions(path, data, split, logits))
     labels = np.array(rows[:]["label"])
     for name in pictures:

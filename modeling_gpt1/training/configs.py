@@ -22,6 +22,9 @@ def new_config(config: str | os.PathLike[str], tokenizer: GPT1Tokenizer) -> GPT1
         raise ValueError(f"{path} has settings that GPT1Config does not know: {', '.join(unknown)}.")
     if senseless := [name for name in _SIZES if isinstance(values.get(name), int) and values[name] < 1]:
         raise ValueError(f"{path}: {senseless[0]} must be at least 1.")
+    rates = {name: rate for name, rate in values.items() if name.endswith("dropout") and isinstance(rate, int | float)}
+    if senseless := [name for name, rate in rates.items() if not 0 <= rate < 1]:
+        raise ValueError(f"{path}: {senseless[0]} must be 0 or more, and below 1.")
     result = GPT1Config(**{"vocab_size": len(tokenizer), **_special_ids(tokenizer), **values})
     check_vocabulary(result, tokenizer)
     return result

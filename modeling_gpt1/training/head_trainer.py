@@ -31,6 +31,14 @@ class HeadTrainer(GPT1Trainer):
         loss = None if class_weights is None else self._weighted_loss
         super().__init__(*args, compute_metrics=self._scores, compute_loss_func=loss, **kwargs)
 
+    def get_eval_dataloader(self, *args: Any, **kwargs: Any) -> Any:
+        """With every row, also under `dataloader_drop_last`."""
+        drops, self.args.dataloader_drop_last = self.args.dataloader_drop_last, False
+        try:
+            return super().get_eval_dataloader(*args, **kwargs)
+        finally:
+            self.args.dataloader_drop_last = drops
+
     def _scores(self, outputs: EvalPrediction) -> dict[str, float]:
         return self.problem.scores(outputs.label_ids, self.problem.guesses(outputs.predictions))
 

@@ -31,8 +31,8 @@ def check_many_runs(training: dict[str, Any]) -> None:
 
 def run_seeds(run: TaskRun, seeds: Sequence[int], path: Path) -> dict[str, Any]:
     """Each run has a folder `seed-N`. `path` gets a copy of the best, whose results gain `*_mean` and `*_std`."""
-    if len(set(seeds)) < len(seeds):
-        raise ValueError("--seeds has a seed twice.")
+    if len(set(seeds)) < len(seeds) or min(seeds) < 0:
+        raise ValueError("--seeds takes different whole numbers, from 0.")
     refuse("does not go with --seeds", seed=run.training.get("seed"), push_to_hub=run.training.get("push_to_hub"))
     check_many_runs(dict(run.training))
     # The rows that are held out are those of a run with the default seed.

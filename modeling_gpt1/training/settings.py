@@ -9,7 +9,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from transformers import TrainingArguments
+import torch
+from transformers import TrainingArguments, get_scheduler
 from transformers.integrations import get_available_reporting_integrations
 
 logger = logging.getLogger(__name__)
@@ -99,6 +100,7 @@ def make_arguments(kind: Any, output_dir: Path, given: Mapping[str, Any], strict
     for need, (is_met, names) in _NEEDS.items():
         if strict and not is_met(args) and (idle := [name for name in names.split() if given.get(name)]):
             raise ValueError(f"--{idle[0]} would have no effect: it needs {need}.")
+    _check_schedule(args)
     if absent := set(args.report_to or ()) - set(get_available_reporting_integrations()):
         raise ValueError(f"--report_to {min(absent)} is unknown, or its library is not installed.")
     if args.resume_from_checkpoint and not Path(str(args.resume_from_checkpoint), "trainer_state.json").exists():
@@ -106,6 +108,14 @@ def make_arguments(kind: Any, output_dir: Path, given: Mapping[str, Any], strict
     if given.get("num_train_epochs") and args.max_steps > 0:
         logger.warning(f"--max_steps {args.max_steps} takes the place of --num_train_epochs.")
     return args
+
+
+def _check_schedule(args: TrainingArguments) -> None:
+    try:
+        optimizer = torch.optim.SGD([torch.zeros(1)], lr=args.learning_rate or 1)
+        get_scheduler(args.lr_scheduler_type, optimizer, 1, 2**31, args.lr_scheduler_kwargs)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"--lr_scheduler_kwargs do not suit --lr_scheduler_type: {error}") from error
 
 
 def check_metric(args: TrainingArguments, available: list[str]) -> None:

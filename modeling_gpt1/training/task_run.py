@@ -183,7 +183,8 @@ class TaskRun:
         model = load_weights(transformation.head, str(run.path)).to(args.device)
         head = Head(model, run.trainer.processing_class, transformation.has_choices, transformation.name)
         wanted = {split: splits[split] for split in chosen}
-        with torch.autocast(args.device.type, torch.float16 if args.fp16 else torch.bfloat16, args.bf16 or args.fp16):
+        fp16, bf16 = args.fp16 or args.fp16_full_eval, args.bf16 or args.bf16_full_eval
+        with torch.autocast(args.device.type, torch.float16 if fp16 else torch.bfloat16, fp16 or bf16):
             return score_head(head, data, wanted, args.per_device_eval_batch_size, run.folder, _judged_by(args, data))
 
 

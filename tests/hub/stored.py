@@ -24,6 +24,10 @@ KINDS = {
     "lstm": ("GPT1ForCausalLM", {"lstm_size": 4}),
     "classifier": ("GPT1ForSequenceClassification", {"id2label": {0: "no", 1: "yes", 2: "maybe"}}),
     "similarity": ("GPT1ForSequenceClassification", {"num_labels": 1, "symmetric": True}),
+    "multi_label": (
+        "GPT1ForSequenceClassification",
+        {"problem_type": "multi_label_classification", "transform": "entailment"},
+    ),
     "multiple_choice": ("GPT1ForMultipleChoice", {}),
     "tagger": ("GPT1ForTokenClassification", {"id2label": {0: "O", 1: "B-PET", 2: "I-PET"}}),
     "span_finder": ("GPT1ForQuestionAnswering", {}),
@@ -43,9 +47,10 @@ def outputs(folder):
     }
 
 
-def finetune(stored, output_dir):
+def finetune(stored, output_dir, **more):
     flags = {"model": stored / "language_model", "train_file": stored / "train.csv", "output_dir": output_dir}
     flags |= {"transform": "classification", "total_batch_size": 8, "num_train_epochs": 2, "learning_rate": 0.01}
+    flags |= more
     assert main(["finetune", "--use_cpu", *(f"--{name}={value}" for name, value in flags.items())]) == 0
 
 
@@ -56,7 +61,7 @@ def add_set(stored):
         shape = {"vocab_size": len(tokenizer), "hidden_size": 4, "intermediate_size": 8, "num_hidden_layers": 1}
         make(getattr(modeling_gpt1, name), **shape, **settings).save_pretrained(stored / kind)
         tokenizer.save_pretrained(stored / kind)
-        if kind in ("classifier", "similarity", "multiple_choice"):
+        if kind in ("classifier", "similarity", "multi_label", "multiple_choice"):
             tokenizer.from_pretrained(stored / kind, task_tokens=True).save_pretrained(stored / kind)
         expected[kind] = outputs(stored / kind)
 

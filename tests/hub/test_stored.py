@@ -7,6 +7,7 @@ import torch
 from transformers import Trainer, TrainerState, TrainingArguments
 
 from modeling_gpt1 import GPT1Config, GPT1ForMultipleChoice
+from modeling_gpt1.files import write_json
 
 from ..tiny import read_json, weights
 from .stored import FOLDER, KINDS, finetune, outputs
@@ -34,6 +35,17 @@ def test_an_unfinished_run_resumes_to_its_weights(stored, tmp_path, caplog):
     finetune(stored, run)
     assert "Resuming from" in caplog.text
     assert_expected(max(run.glob("checkpoint-*")), stored, "run")
+
+
+@pytest.mark.parametrize("flags", [{"save_steps": 3}, {"text_pair_column": "nosuch"}, {"data_seed": 7}], ids=str)
+def test_an_old_run_resumes_with_the_flags_that_it_passed_over(flags, tmp_path):
+    stored = FOLDER / "format-1"
+    run, record = shutil.copytree(stored / "run", tmp_path / "run"), read_json(stored / "run" / "run.json")
+    write_json(run / "run.json", record | {"settings": record["settings"] | {"data_seed": flags.get("data_seed")}})
+    finetune(stored, run, **flags)
+    assert read_json(run / "run.json")["format"] == 1
+    if "data_seed" not in flags:  # which does order the rows, but did not choose them
+        assert_expected(run / "checkpoint-8", stored, "run")
 
 
 def test_trainer_resumes_format_1s_multiple_choice_layer(tmp_path):

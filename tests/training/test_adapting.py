@@ -21,7 +21,7 @@ def test_adapting_shows_the_perplexity_before_and_after_and_keeps_the_best(gpt1,
 
 
 def test_a_model_that_only_gets_worse_stays_as_it_was(base, tmp_path, caplog):
-    results = pretrain(sentences(300), tmp_path, model=base, recipe="adapt", learning_rate=30, max_steps=4)
+    results = pretrain(sentences(300), tmp_path, model=base, recipe="adapt", learning_rate=3, max_steps=4)
     assert results["eval_perplexity"] == pytest.approx(results["eval_perplexity_before"])
     assert_same_weights(tmp_path, base)
     assert "stays as it was" in caplog.text

@@ -71,7 +71,7 @@ def test_what_would_mislead_is_warned_of(train, caplog):
     ):
         assert warning in caplog.text
     caplog.clear()
-    train(tickets(200), "good", validation_file=tickets(50, 1), **LEARNING)
+    train(tickets(200), "good", validation_file=tickets(50, 2), **LEARNING)
     assert not caplog.text
 
 
@@ -85,7 +85,7 @@ def test_a_rare_class_is_validated_too_and_the_data_seed_chooses_the_rows(train,
 
 
 def test_macro_f1_can_choose_the_epoch(train, tmp_path):
-    results = train(validation_file=tickets(50, 1), metric_for_best_model="macro_f1", **LEARNING)
+    results = train(tickets(200), validation_file=tickets(50, 1), metric_for_best_model="macro_f1", **LEARNING)
     history = read_json(tmp_path / "out" / "trainer_state.json")["log_history"]
     assert results["eval_macro_f1"] == max(entry.get("eval_macro_f1", 0) for entry in history) > 0.4
 
