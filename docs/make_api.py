@@ -7,6 +7,8 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
+import modeling_gpt1
+from gpt1_command import COMMANDS
 from modeling_gpt1.interface import Setting
 
 PAGE = Path(__file__).with_name("api.md")
@@ -33,7 +35,8 @@ def _table(settings: list[Setting]) -> str:
     return "\n".join(rows)
 
 
-def _subcommand(name: str, function: Any, shared: dict[str, dict[str, Setting]]) -> str:
+def _subcommand(name: str, shared: dict[str, dict[str, Setting]]) -> str:
+    function = getattr(modeling_gpt1, name)
     interface, parameters = function.interface, inspect.signature(function).parameters.values()
     first = ", ".join(each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD)
     own = [each for each in interface.settings.values() if each.group not in _SHARED]
@@ -71,13 +74,12 @@ def _definition(name: str, value: Any) -> str:
 
 def make() -> str:
     shared: dict[str, dict[str, Setting]] = {}
-    commands, sections = [], []
+    commands = [_subcommand(name.replace("-", "_"), shared) for name in COMMANDS]
+    sections = []
     for package in map(importlib.import_module, _PACKAGES):
         sections.append(f"## `{package.__name__}`")
         for name in package.__all__:
-            if hasattr(value := getattr(package, name), "interface"):
-                commands.append(_subcommand(name, value, shared))
-            else:
+            if not hasattr(value := getattr(package, name), "interface"):
                 sections.append(_definition(name, value))
     groups = [f"### {title}\n\n{_table(list(settings.values()))}" for title, settings in shared.items()]
     return "\n\n".join([_HEAD.strip(), "## The subcommands", *commands, *groups, *sections]) + "\n"
