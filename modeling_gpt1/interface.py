@@ -54,6 +54,8 @@ class Setting:
     def _checked_one(self, value: Any) -> Any:
         if self.choices and value not in self.choices:
             raise ValueError(f"--{self.name} is one of {', '.join(self.choices)}, not {value!r}.")
+        if self.kind is str and isinstance(value, int):  # a DataFrame's columns may be numbers
+            return str(value)
         wanted = {int: numbers.Integral, float: numbers.Real, bool: bool}.get(self.kind)
         if value is None or (wanted and not isinstance(value, wanted)):
             raise TypeError(f"{self.name} takes {self.kind.__name__}, not {value!r}.")

@@ -149,7 +149,7 @@ def claim(
 
 
 def check_output_file(path: Path, inputs: Iterable[Any], is_earlier_output: Callable[[Path], bool]) -> None:
-    """An --output_file may replace an empty file, or the same command's earlier output."""
+    """An --output_file may replace an empty file, or one that has the very form of the command's earlier output."""
     if path.is_dir():
         raise IsADirectoryError(f"--output_file {path} is a folder.")
     folder = next(level for level in path.absolute().parents if level.exists())
@@ -159,6 +159,8 @@ def check_output_file(path: Path, inputs: Iterable[Any], is_earlier_output: Call
         return
     if any(map(path.samefile, paths_among(inputs))):
         raise FileExistsError(f"{path} is the input file. Name another --output_file.")
+    if (path.parent / LEDGER).exists() and path.name in read_json(path.parent / LEDGER)["files"]:
+        raise FileExistsError(f"{path} is among the results in its folder. Name another --output_file.")
     with suppress(ValueError):
         if not path.stat().st_size or is_earlier_output(path):
             return

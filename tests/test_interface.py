@@ -70,10 +70,13 @@ def test_predict_takes_texts_rows_or_a_frame_and_gives_a_frame(classifier):
     assert list(plain) == ["text", "prediction", "probability_cat", "probability_other"]
     assert plain["prediction"].isna().tolist() == [False, False, False, True]
     frame = pd.DataFrame({"Remark": texts, "n": [1, 2, 3, 4]}, index=[7, 7, 1, 0])
-    for rows in (frame, frame.to_dict("records"), Dataset.from_pandas(frame), frame["Remark"]):
+    for rows in (frame, frame.to_dict("records"), Dataset.from_pandas(frame), frame["Remark"], frame["Remark"].values):
         assert gpt1.predict(classifier, rows)["probability_cat"][:3].tolist() == plain["probability_cat"][:3].tolist()
     pd.testing.assert_frame_equal(gpt1.predict(classifier, frame)[list(frame)], frame)
     assert list(gpt1.predict(classifier, [])) == list(plain)
+    assert gpt1.predict(classifier, pd.DataFrame(texts), text_column=0)["prediction"].equals(plain["prediction"])
+    with pytest.raises(FileNotFoundError, match="a text goes in a list"):
+        gpt1.predict(classifier, "A sentence.")
     with pytest.raises(ValueError, match="each item is one text"):
         gpt1.predict(classifier, [("a", "b")])
 

@@ -110,7 +110,13 @@ def test_an_output_file_replaces_only_its_like(command, name, gpt1, classifier, 
     put(mine, "")
     for _ in range(2):
         gpt1(command, **flags, output_file=mine)
-    assert mine.stat().st_size
+    if name.endswith(".csv"):
+        noted = "".join(f"{line},notes\n" for line in mine.read_text().splitlines())
+        gpt1(command, **flags, output_file=put(mine, noted), fails=True)
+        assert mine.read_text() == noted
+        assert "among the results" in gpt1(
+            command, **flags, output_file=classifier / "eval_predictions.csv", fails=True
+        )
 
 
 def die_with_the_lock(folder):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..interface import refuse
 from ..outputs import is_first_process
 from .summaries import class_lines, run_lines, score_lines
 
@@ -55,7 +56,9 @@ def _predict(function: Function, keywords: Keywords) -> None:
     # oneDNN and torch each keep a kernel for the last 1,024 shapes, so memory would grow with a file's many lengths.
     for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(cache, "64")
-    if texts := keywords.pop("typed", None):
+    if texts := _typed_texts(keywords):
+        if "output_file" not in keywords:
+            refuse("goes with --output_file", output_prefix=keywords.get("output_prefix"))
         keywords["input_file"] = _typed_rows(texts, keywords)
     elif "output_file" not in keywords:
         source = Path(re.sub(r"\.(gz|bz2|xz)$", "", keywords["input_file"])).expanduser()
@@ -65,14 +68,14 @@ def _predict(function: Function, keywords: Keywords) -> None:
         if (output := source.parent / f"{source.stem}_predictions{suffix}").exists():
             raise FileExistsError(f"{output} exists. To replace it, name it as --output_file.")
         keywords["output_file"] = output
-    frame, prefix = function(**keywords), keywords.get("output_prefix", "")
+    frame = function(**keywords)
     if "output_file" in keywords:
         _show([f"Wrote {len(frame):,} rows to {keywords['output_file']}."])
         return
     for row in frame.to_dict("records"):
-        if (answer := row[f"{prefix}prediction"]) is None or answer != answer:  # pandas may make a NaN of it
+        if (answer := row["prediction"]) is None or answer != answer:  # pandas may make a NaN of it
             raise ValueError("The text is empty.")
-        start = f"{prefix}probability_"
+        start = "probability_"
         odds = sorted(
             ((value, name.removeprefix(start)) for name, value in row.items() if name.startswith(start)), reverse=True
         )
@@ -81,14 +84,19 @@ def _predict(function: Function, keywords: Keywords) -> None:
         _show([f"{answer}\t({likeliest})" if odds else str(answer)])
 
 
+def _typed_texts(keywords: Keywords) -> list[str]:
+    texts = keywords.pop("typed", [])
+    if texts and "input_file" in keywords:
+        raise ValueError("Pass either a text or --input_file.")
+    if tables := [text for text in texts if Path(text[-200:]).suffix and os.path.isfile(text)]:  # noqa: PTH113
+        raise ValueError(f"{tables[0]} is a file. Pass it as --input_file.")
+    return texts
+
+
 def _typed_rows(texts: list[str], keywords: Keywords) -> list[Any]:
     """Each text is an example, unless the model reads pairs, or a context and its choices."""
     from ..inference.head import Head
 
-    if "input_file" in keywords:
-        raise ValueError("Pass either a text or --input_file.")
-    if tables := [text for text in texts if Path(text[-200:]).suffix and os.path.isfile(text)]:  # noqa: PTH113
-        raise ValueError(f"{tables[0]} is a file. Pass it as --input_file.")
     head = Head.load(keywords["model"], keywords.get("transform"))
     keywords["model"] = (head.model, head.tokenizer)
     if head.has_choices:
@@ -109,9 +117,7 @@ def _generate(function: Function, keywords: Keywords) -> None:
 
 
 def _surprisal(function: Function, keywords: Keywords) -> None:
-    if sentences := keywords.pop("typed", None):
-        if "input_file" in keywords:
-            raise ValueError("Pass either sentences or --input_file.")
+    if sentences := _typed_texts(keywords):
         keywords["input_file"] = sentences
     frame = function(**keywords)
     if "output_file" in keywords:

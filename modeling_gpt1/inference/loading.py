@@ -71,7 +71,9 @@ def check_files(folder: Path) -> None:
 def naming_damage(checkpoint: str) -> Iterator[None]:
     try:
         yield
-    except Exception:
+    except Exception as error:
+        if isinstance(error, OSError) and not Path(checkpoint).exists():
+            raise OSError(f"{checkpoint} is no folder, and could not be loaded from the Hub: {error}") from error
         check_files(Path(checkpoint))
         raise
 
@@ -88,7 +90,8 @@ def load_tokenizer(checkpoint: str, **overrides: Any) -> GPT1Tokenizer:
         with naming_damage(checkpoint):
             return GPT1Tokenizer.from_pretrained(checkpoint, **overrides)
     except OSError as error:  # transformers puts words of its own over the tokenizer's, which name the files
-        raise error.__context__ if isinstance(error.__context__, FileNotFoundError) else error from None
+        context = (error.__cause__ or error).__context__
+        raise context if isinstance(context, FileNotFoundError) else error from None
 
 
 def load_weights(model_class: Any, checkpoint: str, new_head: bool = False, **options: Any) -> PreTrainedModel:
@@ -123,8 +126,9 @@ def import_peft(purpose: str) -> Any:
 
 def adapter_base(checkpoint: str) -> str | None:
     """The model that a PEFT adapter goes on. None for a whole model."""
-    if Path(checkpoint, "model.safetensors").exists() or not (found := find_adapter_config_file(checkpoint)):
-        return None
+    with naming_damage(checkpoint):
+        if Path(checkpoint, "model.safetensors").exists() or not (found := find_adapter_config_file(checkpoint)):
+            return None
     if not (base := read_json(Path(found)).get("base_model_name_or_path")):
         raise ValueError(f"{found} names no base_model_name_or_path.")
     return locate(base, f"The base_model_name_or_path in {found}")

@@ -1,6 +1,7 @@
 """Adds a head's predictions to rows, a chunk of them at a time."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -11,7 +12,7 @@ from datasets import Dataset
 from tqdm.auto import tqdm
 
 from ..data.tables.columns import ColumnOptions, ProblemType, empty_column, find_label, find_texts, read_texts
-from ..data.tables.labelled import PROBLEM_TYPES, Rows
+from ..data.tables.labelled import PROBLEM_TYPES, Rows, is_texts
 from ..data.tables.labels import choice_names
 from ..data.tables.readers import Row, Table, TableOptions, check_heeded, open_table
 from ..data.tables.writers import check_writable, write_table
@@ -71,9 +72,7 @@ def predict(
     output = None if output_file is None else Path(output_file).expanduser()
     if output:
         check_writable(output)
-        check_output_file(output, [input_file], _has_predictions)
-    is_texts = isinstance(input_file, list | tuple | pd.Series) and not any(isinstance(x, dict) for x in input_file)
-    table = None if is_texts else open_table(input_file, how, "the input")
+    table = None if is_texts(input_file) else open_table(input_file, how, "the input")
     check_heeded(how, [table] if table else [])
     head = Head.load(model, transform)
     if PROBLEM_TYPES.get(problem_type or "", head.problem_type) != head.problem_type:
@@ -85,6 +84,7 @@ def predict(
     predictor = _Predictor(head, table, columns, per_device_eval_batch_size, output_prefix)
     if output is None:
         return _as_frame(input_file, predictor)
+    check_output_file(output, [input_file], lambda path: _has_predictions(path, [*table.columns, *predictor.added]))
     answers = []
 
     def rows() -> Iterator[Row]:
@@ -97,8 +97,10 @@ def predict(
     return pd.DataFrame({f"{output_prefix}prediction": answers})
 
 
-def _has_predictions(path: Path) -> bool:
-    return any(name.endswith("prediction") for name in open_table(path, TableOptions()).columns)
+def _has_predictions(path: Path, columns: list[str]) -> bool:
+    """It has these columns or, from another model or input, ends in a prediction and its probabilities."""
+    theirs = open_table(path, TableOptions()).columns
+    return theirs == columns or bool(re.search(r"\0([^\0]*)prediction(\0\1probability_[^\0]*)+$", "\0".join(theirs)))
 
 
 def _table_of_texts(items: list[Any], head: Head) -> tuple[Table, ColumnOptions]:

@@ -4,7 +4,7 @@ import bisect
 import logging
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ..data.tables.columns import find_text, read_texts
-from ..data.tables.labelled import Rows
+from ..data.tables.labelled import Rows, is_texts
 from ..data.tables.readers import Row, TableOptions, check_heeded, open_table
 from ..data.tables.text_files import format_suffix, open_text
 from ..data.tables.writers import check_writable, write_table
@@ -79,7 +79,6 @@ def surprisal(
     how, output = gather(TableOptions, locals()), None if output_file is None else Path(output_file).expanduser()
     if output:
         check_writable(output)
-        check_output_file(output, [input_file], _has_surprisals)
     if text_pair_column:
         refuse("does not go with pairs, which are whole sentences", unit=None if unit == "sentence" else unit)
     rows, others = _read(input_file, how, text_column, text_pair_column)
@@ -88,6 +87,8 @@ def surprisal(
     names = {column.name: "input_" * (column.name in schema.names) + column.name for column in others}
     schema = pa.schema([*schema, *(column.with_name(names[column.name]) for column in others)])
 
+    if output:
+        check_output_file(output, [input_file], lambda path: _has_surprisals(path, names.values()))
     texts = list(dict.fromkeys(text for _, pair, _ in rows for text in pair))
     tokens = dict(zip(texts, _score_tokens(*load_language_model(model), texts, after_newline), strict=True))
     results = []
@@ -101,20 +102,23 @@ def surprisal(
     return pd.DataFrame(results, columns=schema.names)
 
 
-def _has_surprisals(path: Path) -> bool:
-    return {"sentence_id", "surprisal"} <= set(open_table(path, TableOptions()).columns)
+def _has_surprisals(path: Path, others: Iterable[str]) -> bool:
+    ours = {"sentence_id", "sentence", *others, *(name for names in _COLUMNS.values() for name in names)}
+    return {"sentence_id", "surprisal"} <= set(open_table(path, TableOptions()).columns) <= ours
 
 
 def _read(
     source: Any, how: TableOptions, text_column: str | None, pair_column: str | None
 ) -> tuple[list[tuple[int, list[str], Row]], list[pa.Field]]:
     """Each row's number, its sentence or two, and its cells. Then the columns that hold no sentence."""
-    is_text_file = isinstance(source, str | Path) and format_suffix(Path(source)) in (".txt", ".text", "")
+    is_text_file = (
+        not is_texts(source) and isinstance(source, str | Path) and format_suffix(Path(source)) in (".txt", ".text", "")
+    )
     if is_text_file and not (text_column or pair_column or how.delimiter):
         check_heeded(replace(how, encoding=None), [])
         with open_text(Path(source).expanduser(), how.encoding) as file:
             source, how = file.read().split("\n"), TableOptions()
-    if isinstance(source, list | tuple | pd.Series) and not any(isinstance(item, dict) for item in source):
+    if is_texts(source):
         source = [{"sentence": item} for item in source]
     table = open_table(source, how, "the input")
     check_heeded(how, [table])

@@ -3,6 +3,7 @@
 import logging
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -87,4 +88,6 @@ class InitialModel:
             return model
         peft = import_peft("--lora_rank")
         shape = {"r": self.lora_rank, "lora_alpha": 2 * self.lora_rank, "target_modules": list(LINEAR_NAMES.values())}
+        if Path(self.model).is_dir():  # each checkpoint names its base
+            model.name_or_path = str(Path(self.model).resolve())
         return peft.get_peft_model(model, peft.LoraConfig(task_type="SEQ_CLS", **shape))

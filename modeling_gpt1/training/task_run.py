@@ -172,6 +172,11 @@ class TaskRun:
             logger.warning("Validation and saving have different intervals, so the last model is kept, not the best.")
         patience = Patience(self.early_stopping_patience) if self.early_stopping_patience else None
         results = run.train(list(problem_of(data).scorers), patience)
+        if results["kept_step"] == 1 and args.warmup_steps:
+            logger.warning(
+                "The model that is kept is untrained: it is that of the first update, whose rate the warm-up makes 0. "
+                "For so few rows, lower --total_batch_size or raise --num_train_epochs."
+            )
         run.save_model()
         curve = plot_learning_curve(run.trainer.state.log_history, "task_loss", _judged_by(args, data))
         run.folder.write(CURVE, curve.savefig)

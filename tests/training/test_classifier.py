@@ -155,9 +155,10 @@ def test_several_labels_are_the_same_however_a_cell_holds_them(spell, keywords, 
     assert_same_weights(tmp_path / "file", tmp_path / "out")
 
 
-def test_a_list_of_zeros_and_ones_has_a_place_for_each_label(train, tmp_path):
+@pytest.mark.parametrize("spell", [list, lambda places: str(np.array(places, float))], ids=["list", "numpy"])
+def test_a_list_of_zeros_and_ones_has_a_place_for_each_label(spell, train, tmp_path):
     train(
-        [row | {"tags": [int(x in row["tags"]) for x in ("cat", "dog")]} for row in TAGGED],
+        [row | {"tags": spell([int(x in row["tags"]) for x in ("cat", "dog")])} for row in TAGGED],
         "places",
         label_column="tags",
         max_steps=2,
@@ -180,6 +181,16 @@ def test_several_labels_go_through_training_scores_prediction_and_the_card(class
     assert gpt1.evaluate(tmp_path / "out", TAGGED)["eval_micro_f1"] == results["eval_micro_f1"]
     card = gpt1.upload(tmp_path / "out", repo_id="user/name", dry_run=True)["card"]
     assert all(words in card for words in ("may have several", "| micro_f1 |", "top_k=None"))
+
+
+def test_lists_of_fractions_are_not_taken_for_names(train):
+    with pytest.raises(ValueError, match="lists of fractions"):
+        train([{"text": "a", "label": [0.2, 0.8]}, {"text": "b", "label": [0.6, 0.4]}])
+
+
+def test_a_kept_model_that_is_untrained_is_warned_of(train, caplog):
+    assert train(tickets(20))["kept_step"] == 1
+    assert "is untrained" in caplog.text
 
 
 def test_one_number_in_several_spellings_is_one_class(train, tmp_path):

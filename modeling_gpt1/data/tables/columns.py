@@ -33,7 +33,7 @@ _LABELS = ("label", "labels", "gold_label", "class", "category", "target", "answ
 _MORE_LABELS = ("similarity", "rating", "is_duplicate", "intent", "topic")
 _ROW_NUMBERS = ("id", "idx", "index", "row", "#", "unnamed:0", "column1", "indexlevel0")
 _CHOICE = re.compile(r"(choice|option|ending|answer|)(\d+|[a-z])")
-_QUOTED_THEN_SPACE = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(\s+(?=['"]))?""")
+_ITEM_THEN_SPACE = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[\w.]+)(\s+(?=[-\w'"]))?""")
 _FLAGS = {"text_pair": "text_pair_column", "question": "question_column", "choices": "choice_columns"}
 
 
@@ -188,7 +188,7 @@ def as_list(value: Any) -> list[Any] | None:
 
 def _from_python(text: str) -> Any:
     # numpy prints a list with no commas, and Python would join its texts into one.
-    return ast.literal_eval(_QUOTED_THEN_SPACE.sub(lambda item: item[1] + "," * bool(item[2]), text))
+    return ast.literal_eval(_ITEM_THEN_SPACE.sub(lambda item: item[1] + "," * bool(item[2]), text))
 
 
 def _as_choices(place: str, column: str, value: Any) -> list[Any]:

@@ -1,9 +1,10 @@
 """Makes a task of a user's labelled tables, and reports what is wrong with them before training starts."""
 
 import logging
+import os
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
@@ -24,6 +25,15 @@ Rows: TypeAlias = PathLike | pd.DataFrame | Dataset | Sequence[Mapping[str, Any]
 
 PROBLEM_TYPES = {"classification": ONE_CLASS, "multi_label": SEVERAL_LABELS, "regression": SCORES}
 _METRICS = {ONE_CLASS: "accuracy", SEVERAL_LABELS: "micro_f1", SCORES: "pearson"}
+
+
+def is_texts(source: Any) -> bool:
+    """A list, an array or a column of anything but rows. A text that names no file is refused here."""
+    if isinstance(source, str) and not os.path.exists(os.path.expanduser(source)):  # noqa: PTH110, PTH111
+        raise FileNotFoundError(f"There is no file {source[:200]}. In Python, a text goes in a list.")
+    if isinstance(source, pd.DataFrame | Dataset | Mapping | Iterator) or not pd.api.types.is_list_like(source, False):
+        return False
+    return not any(isinstance(item, Mapping) for item in source)
 
 
 class Target(NamedTuple):
@@ -106,6 +116,11 @@ def _find_target(train: _Examples, transformation: Transformation, problem: str 
         return Target(SEVERAL_LABELS, tuple(map(str, range(len(train.labels[0].parts)))))
     if train.has_several:
         parts = [part for label in train.labels for part in label.parts]
+        if problem is None and reading.are_scores(parts, two_classes_at_most=False):
+            raise ValueError(
+                f"{train.name}: {train.column!r} holds lists of fractions, and a head learns one score or whole labels. "
+                "If they are the labels' names, pass --problem_type multi_label."
+            )
         return Target(SEVERAL_LABELS, tuple(train.class_names or reading.find_classes(parts, reading.MOST_LABELS)))
     may_be_scores = problem is None and not train.class_names
     if problem == SCORES or (may_be_scores and reading.are_scores(train.labels, transformation.symmetric)):

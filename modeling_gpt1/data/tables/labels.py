@@ -89,7 +89,8 @@ def read_classes(labels: Sequence[Label], names: Sequence[str], by_number: bool 
         name = _class_name(label)
         if (number := index.get(name, index.get(_identity(name)))) is None:
             known = ", ".join(map(repr, names[:20]))
-            raise ValueError(f"{label.place}: training never had the label {label.text!r}. It had {known}.")
+            hint = "" if by_number else " If these are several, pass --label_separator."
+            raise ValueError(f"{label.place}: training never had the label {label.text!r}. It had {known}.{hint}")
         classes.append(number)
     return classes
 
