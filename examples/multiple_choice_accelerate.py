@@ -70,6 +70,8 @@ def main() -> None:
         if accuracy > best:
             best, weights = accuracy, accelerator.get_state_dict(model)
             if accelerator.is_main_process:
+                if accelerator.unwrap_model(model).config.tie_word_embeddings:
+                    del weights["lm_head.weight"]  # gathered under FSDP, it is a second copy of the embedding
                 accelerator.unwrap_model(model).save_pretrained(args.output_dir, state_dict=weights)
                 tokenizer.save_pretrained(args.output_dir)
     accelerator.end_training()

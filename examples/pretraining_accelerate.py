@@ -22,9 +22,10 @@ def main() -> None:
     set_seed(args.seed)
 
     tokenizer = GPT1Tokenizer.from_pretrained(flags.tokenizer, task_tokens=False)
-    model = GPT1ForCausalLM(new_config(flags.config, tokenizer))
-    tokenizer.model_max_length = model.config.max_position_embeddings
-    corpus = load_corpus(source, tokenizer, block_size=model.config.max_position_embeddings)
+    config = new_config(flags.config, tokenizer)
+    model = GPT1ForCausalLM(config)
+    tokenizer.model_max_length = config.max_position_embeddings
+    corpus = load_corpus(source, tokenizer, block_size=config.max_position_embeddings)
     blocks = args.adapt_to(corpus)
 
     accelerator = Accelerator(
@@ -59,6 +60,8 @@ def main() -> None:
 
     weights = accelerator.get_state_dict(model)  # under FSDP, every process helps to gather them
     if accelerator.is_main_process:
+        if config.tie_word_embeddings:
+            del weights["lm_head.weight"]  # gathered, it is a second copy of the embedding
         accelerator.unwrap_model(model, keep_torch_compile=False).save_pretrained(args.output_dir, state_dict=weights)
         tokenizer.save_pretrained(args.output_dir)
     accelerator.end_training()

@@ -15,16 +15,15 @@ def _enter(environment, function, args):
     function(*args)
 
 
-def run_processes(count, function, *args):
-    """Run `function(*args)` with the environment that torchrun would set, and return the exit codes."""
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        shared = {
-            "MASTER_ADDR": "127.0.0.1",
-            "MASTER_PORT": probe.getsockname()[1],
-            "WORLD_SIZE": count,
-            "LOCAL_WORLD_SIZE": count,
-        }
+        return probe.getsockname()[1]
+
+
+def run_processes(count, function, *args):
+    """Run `function(*args)` with the environment that torchrun would set, and return the exit codes."""
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
     ranks = [shared | {"RANK": rank, "LOCAL_RANK": rank} for rank in range(count)] if count > 1 else [{}]
     environments = [dict(os.environ) | {name: str(value) for name, value in own.items()} for own in ranks]
     processes = [_context.Process(target=_enter, args=(own, function, args)) for own in environments]
@@ -33,4 +32,5 @@ def run_processes(count, function, *args):
     for process in processes:
         process.join(120)
         process.kill()
+        process.join()
     return [process.exitcode for process in processes]

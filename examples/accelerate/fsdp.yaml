@@ -1,7 +1,6 @@
 # Weights, gradients and optimizer state sharded over the GPUs of one machine, block by block.
 compute_environment: LOCAL_MACHINE
 distributed_type: FSDP
-mixed_precision: bf16
 num_machines: 1
 num_processes: 8
 fsdp_config:

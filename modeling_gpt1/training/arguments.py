@@ -7,9 +7,13 @@ from typing import Any, ClassVar
 import torch
 from datasets import Dataset
 from transformers import TrainingArguments
+from transformers.utils import logging
 
 from ..data.corpus.blocks import Corpus, RandomBlocks
 from ..data.encoders import count_tokens
+from . import devices
+
+logger = logging.get_logger(__name__)
 
 # A token in a training pass holds about 1 MB in fp32, and the allocator as much again: a CPU run stays within 16 GB.
 _CPU_TOKENS_PER_PASS = 3072
@@ -38,13 +42,14 @@ class _PaperArguments(TrainingArguments):
     tf32: bool | None = _switch("Default: on a GPU that has it.")
     weight_decay: float = _default(0.01, name="weight_decay")  # Trainer spares biases and norm gains
     total_batch_size: int | None = _default(
-        None, "Examples in one update, over all processes and accumulation steps. Default: the paper's."
+        None, "Examples in one update, over all processes and accumulation steps. Default: the paper's, or nearly."
     )
     per_device_train_batch_size: int | None = _default(
         None, "Default: what fits in memory. Given without total_batch_size, it sets the batch as in transformers."
     )
     gradient_accumulation_steps: int | None = _default(None, "Default: as many as make up total_batch_size.")
     bf16: bool | None = _switch("Default: on a GPU that has it.")
+    fp16: bool | None = _switch("Default: on a GPU that lacks bf16.")
     save_total_limit: int | None = _default(2, name="save_total_limit")
     logging_steps: float = _default(10, name="logging_steps")
     logging_nan_inf_filter: bool = _default(False, name="logging_nan_inf_filter")
@@ -52,12 +57,8 @@ class _PaperArguments(TrainingArguments):
 
     def __post_init__(self) -> None:
         # Without use_cpu, torchrun's processes on a CPU would each train alone.
-        self.use_cpu = self.use_cpu or not torch.accelerator.is_available()
-        has_bf16 = self._on_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
-        if self.bf16 is None:
-            self.bf16 = has_bf16 and not self.fp16
-        if self.tf32 is None and has_bf16 and torch.version.cuda:
-            self.tf32 = True
+        self.use_cpu = self.use_cpu or not devices.has_accelerator()
+        self._choose_precision()
 
         self._given_batch = (self.per_device_train_batch_size, self.gradient_accumulation_steps)
         if any(value is not None and value < 1 for value in (self.total_batch_size, *self._given_batch)):
@@ -66,18 +67,48 @@ class _PaperArguments(TrainingArguments):
             raise ValueError("DeepSpeed needs per_device_train_batch_size and gradient_accumulation_steps.")
         self.per_device_train_batch_size, self.gradient_accumulation_steps = (n or 1 for n in self._given_batch)
         super().__post_init__()
+        self.mixed_precision = "bf16" if self.bf16 else "fp16" if self.fp16 else "no"  # whatever the launcher said
+        devices.check_launch(self)
+        if (cards := super().n_gpu) > 1:
+            logger.warning_once(
+                f"Using one of {cards} GPUs. To use all, start with `torchrun --nproc_per_node {cards}`, followed by "
+                "`-m modeling_gpt1` in place of `gpt1`, or by your script."
+            )
         if self.total_batch_size is None:
-            own = self.per_device_train_batch_size * self.gradient_accumulation_steps * self._replicas
-            self.total_batch_size = own if self._given_batch[0] else self.paper_batch_size
+            own = self.per_device_train_batch_size * self.gradient_accumulation_steps * self.world_size
+            self.total_batch_size = own if self._given_batch[0] else self._default_batch()
         self._split_batch(most_per_pass=self.total_batch_size)
+
+    @property
+    def n_gpu(self) -> int:
+        """One for each process. With more, Trainer would use `DataParallel`, and drop mixed precision."""
+        return min(1, super().n_gpu)
+
+    @classmethod
+    def nearest_batch(cls, processes: int) -> int:
+        """The batch nearest to the paper's that so many processes can share."""
+        return processes * max(1, round(cls.paper_batch_size / processes))
+
+    def _default_batch(self) -> int:
+        batch = self.nearest_batch(self.world_size)
+        if batch != self.paper_batch_size and self.process_index == 0:
+            logger.warning_once(
+                f"{self.world_size} processes cannot share a batch of {self.paper_batch_size}, so it is {batch}."
+            )
+        return batch
+
+    def _choose_precision(self) -> None:
+        usual = devices.default_precision(self._on_cuda)
+        if self.fp16 is None:
+            self.fp16 = usual == "fp16" and self.bf16 is None  # `--bf16 false` asks for fp32 on any card
+        if self.bf16 is None:
+            self.bf16 = usual == "bf16" and not self.fp16
+        if self.tf32 is None and self._on_cuda and torch.version.cuda and devices.has_bf16():
+            self.tf32 = True
 
     @property
     def _on_cuda(self) -> bool:
         return not self.use_cpu and torch.cuda.is_available()
-
-    @property
-    def _replicas(self) -> int:
-        return self.world_size * max(1, self.n_gpu)
 
     @property
     def _tokens_per_pass(self) -> int:
@@ -89,14 +120,15 @@ class _PaperArguments(TrainingArguments):
         """Fill in the batch sizes that the user left open. Passes are equal, so that their mean is the batch's."""
         size, steps = self._given_batch
         total = self.total_batch_size or self.paper_batch_size
-        share = total // self._replicas
+        share = total // self.world_size
         if size is None:
             size = share // steps if steps else max(n for n in range(1, max(1, most_per_pass) + 1) if share % n == 0)
         steps = steps or share // size
-        if size * steps * self._replicas != total:
+        if size * steps * self.world_size != total:
             raise ValueError(
-                f"A batch of {total} does not split into equal passes on {self._replicas} device(s) with these "
-                "settings. Change --total_batch_size, --per_device_train_batch_size or --gradient_accumulation_steps."
+                f"A batch of {total} does not split into equal passes on {self.world_size} device(s) with these "
+                "settings. Change their number, --per_device_train_batch_size, --gradient_accumulation_steps or, "
+                "for a new run, --total_batch_size."
             )
         self.per_device_train_batch_size, self.gradient_accumulation_steps = size, steps
 
@@ -169,14 +201,14 @@ class PretrainingArguments(_PaperArguments):
     eval_steps: float | None = _default(None, "Default: as save_steps.")
     per_device_eval_batch_size: int = _default(1, "With 1, several processes count each block exactly once.")
     prediction_loss_only: bool = _default(True, name="prediction_loss_only")
-    torch_compile: bool | None = _switch("Default: on a CUDA device.")
+    torch_compile: bool | None = _switch("Default: on a GPU that Triton can compile for, unless sharded.")
 
     def __post_init__(self) -> None:
         self.eval_steps = self.eval_steps or self.save_steps
         if self.greater_is_better is None and self.metric_for_best_model:
             self.greater_is_better: bool | None = False  # perplexity too
         if self.torch_compile is None:
-            self.torch_compile = self._on_cuda
+            self.torch_compile = self._on_cuda and devices.can_compile() and not devices.sharder(self)
         super().__post_init__()
 
     def adapt_to(self, corpus: Corpus) -> RandomBlocks:

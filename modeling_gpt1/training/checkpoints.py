@@ -28,8 +28,12 @@ _FORMAT_1_CODE = """
 
 def list_checkpoints(folder: str | os.PathLike[str]) -> list[Path]:
     """Oldest first."""
-    steps = {path: path.name.removeprefix("checkpoint-") for path in Path(folder).glob("checkpoint-*")}
-    return sorted((path for path, step in steps.items() if step.isdecimal()), key=lambda path: int(steps[path]))
+    named = Path(folder).glob("checkpoint-*")
+    return sorted((path for path in named if path.name.removeprefix("checkpoint-").isdecimal()), key=step_of)
+
+
+def step_of(checkpoint: str | os.PathLike[str]) -> int:
+    return int(Path(checkpoint).name.removeprefix("checkpoint-"))
 
 
 def is_complete(checkpoint: Path, processes: int | None) -> bool:
@@ -38,9 +42,11 @@ def is_complete(checkpoint: Path, processes: int | None) -> bool:
         step = json.loads((checkpoint / "trainer_state.json").read_bytes())["global_step"]
     except (OSError, ValueError, KeyError, TypeError):
         return False
-    has_all = processes is None or len(list(checkpoint.glob("rng_state_*.pth"))) in (0, processes)
-    is_whole = has_all and all(map(zipfile.is_zipfile, checkpoint.glob("rng_state*.pth")))
-    return is_whole and checkpoint.name == f"checkpoint-{step}"
+    states = list(checkpoint.glob("rng_state*.pth"))
+    if states and processes:  # any others are left from an attempt with another number
+        names = [f"rng_state_{rank}.pth" for rank in range(processes)] if processes > 1 else ["rng_state.pth"]
+        states = [checkpoint / name for name in names]
+    return all(map(zipfile.is_zipfile, states)) and checkpoint.name == f"checkpoint-{step}"
 
 
 def check(checkpoint: Path, with_optimizer: bool) -> None:

@@ -22,7 +22,7 @@ from .arguments import RECIPES, PretrainingArguments
 from .callbacks import LanguageModelLog
 from .configs import check_vocabulary, new_config
 from .plots import plot_learning_curve
-from .records import digest, digest_weights, hub_id, is_before_format_3, saved_run
+from .records import digest, digest_weights, hub_id, saved_run
 from .runs import CURVE, Run
 from .settings import check_metric, make_arguments
 from .trainer import GPT1Trainer
@@ -80,7 +80,7 @@ def pretrain(
         refuse("does not go with --model, which has its own", config=config)
     elif recipe == "adapt":
         raise ValueError(f"--recipe adapt needs a --model to adapt, such as {RELEASED_MODEL}.")
-    args = make_arguments(RECIPES[recipe or "paper"], path, training, not is_before_format_3(saved_run(path)))
+    args = make_arguments(RECIPES[recipe or "paper"], path, training, saved_run(path))
     check_metric(args, ["perplexity"])
     refuse("needs a test split, which a corpus has not", do_predict=args.do_predict)
 

@@ -11,6 +11,8 @@ from transformers import PreTrainedModel, Trainer
 from ..files import read_json
 from ..inference.evaluation import RUN_RECORD
 from .checkpoints import is_complete, list_checkpoints
+from .devices import device_name
+from .sharding import describe_sharding
 
 FORMAT = 3
 Record = dict[str, Any]
@@ -22,6 +24,8 @@ _DECISIVE = """
     max_grad_norm label_smoothing_factor neftune_noise_alpha bf16 fp16 seed data_seed train_sampling_strategy
     dataloader_drop_last load_best_model_at_end metric_for_best_model greater_is_better
 """.split()  # noqa: SIM905
+# How the updates are computed. With another setup a run goes on, on the same rows, but not to the same bits.
+_SETUP = ("device", "world_size", "per_device_train_batch_size", "bf16", "fp16")
 _INCIDENTAL_CONFIG = {"transformers_version", "architectures", "auto_map", "dtype", "use_cache"}
 _PRIVATE_FLAGS = {"hub_token", "resume_from_checkpoint"}  # the record may be pushed with the model
 
@@ -48,6 +52,7 @@ def hub_id(checkpoint: str | None) -> str | None:
 def make_record(trainer: Trainer, about: Record, inputs: Record, flags: Mapping[str, Any]) -> Record:
     config = {k: v for k, v in trainer.model.config.to_diff_dict().items() if k not in _INCIDENTAL_CONFIG}
     settings = {name: getattr(trainer.args, name) for name in _DECISIVE} | config | inputs
+    settings |= {"device": device_name(trainer.args), "sharding": describe_sharding(trainer)}
     others = {name: value for name, value in flags.items() if name not in {*settings, *_PRIVATE_FLAGS}}
     return json.loads(json.dumps({"format": FORMAT, **about, "settings": settings, "flags": others}, default=str))
 
@@ -76,5 +81,35 @@ def is_before_format_3(record: Record | None) -> bool:
 def differences(earlier: Record, now: Record, inputs: Iterable[str]) -> list[str]:
     """In what the earlier attempt recorded, since a later release may record more. An unrecorded input was unset."""
     old, new = ({"kind": record["kind"], **record["settings"]} for record in (earlier, now))
-    names = dict.fromkeys([*old, *(name for name in inputs if not name.startswith("test"))])  # test data can be added
+    names = dict.fromkeys([*old, "sharding", *(x for x in inputs if not x.startswith("test"))])  # test data can be added
+    # With these, the size of a pass and the number of processes decide which rows an update has.
+    is_tied = new["dataloader_drop_last"] or new["train_sampling_strategy"] not in ("random", "sequential")
+    free = {*_SETUP} - ({"world_size", "per_device_train_batch_size"} if is_tied else set())
+    return changes(old, new, [name for name in names if name not in free])
+
+
+def changes(old: Record, new: Record, names: Iterable[str]) -> list[str]:
     return [f"{name} was {old.get(name)!r}, now {new.get(name)!r}" for name in names if old.get(name) != new.get(name)]
+
+
+def setups(record: Record) -> list[Record]:
+    """Those that a run has had, in order. All but the last have an `until_step`."""
+    settings = record["settings"]
+    return [*record.get("earlier_setups", []), {name: settings[name] for name in _SETUP if name in settings}]
+
+
+def setup_at(record: Record, step: int) -> Record:
+    """The one that made this update."""
+    setup = next(setup for setup in setups(record) if step <= setup.get("until_step", step))
+    return {name: setup[name] for name in _SETUP if name in setup}
+
+
+def carry_setups(earlier: Record, now: Record, step: int) -> list[str]:
+    """Note in `now` the setups that made the updates up to `step`, and return how its own differs from the last."""
+    last = setup_at(earlier, step)
+    history = [setup for setup in setups(earlier)[:-1] if setup["until_step"] < step]
+    if changed := changes(last, now["settings"], last):
+        history.append(last | {"until_step": step})
+    if history:
+        now["earlier_setups"] = history
+    return changed

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from accelerate.utils import gather_object
 from safetensors import SafetensorError
 from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
@@ -18,8 +19,10 @@ from ..outputs import LEDGER, LOCK, OutputFolder
 from ..quiet import not_logging
 from . import checkpoints
 from .callbacks import Patience, Progress, StopOnNaN
-from .checkpoints import MODEL_FILES, list_checkpoints
-from .records import Record, differences, make_record, read_record, saved_run
+from .checkpoints import MODEL_FILES, list_checkpoints, step_of
+from .preemption import SaveOnSigterm
+from .records import Record, carry_setups, changes, differences, make_record, read_record, saved_run, setup_at, setups
+from .sharding import load_models_whole
 
 logger = logging.getLogger(__name__)
 
@@ -58,15 +61,18 @@ class Run(TrainerCallback):
             flags: The training arguments that the user gave.
         """
         self.trainer, self.args = trainer, trainer.args
-        self.record = make_record(trainer, about, inputs, flags)
+        self.record, self.model_class = make_record(trainer, about, inputs, flags), type(trainer.model)
+        self.last = self.args.resume_from_checkpoint or self._last_checkpoint()
+        load_models_whole(self.args)  # again, since the Accelerator has switched DeepSpeed's loading back on
+        self._check_processes_agree()
         if self.earlier:
-            if changes := differences(self.earlier, self.record, inputs):
+            if changed := differences(self.earlier, self.record, inputs):
                 raise ValueError(
-                    f"{self.path} holds a run that differs from this one: {'; '.join(changes)}. Nothing was changed. "
+                    f"{self.path} holds a run that differs from this one: {'; '.join(changed)}. Nothing was changed. "
                     "Repeat its command to resume it, or use another --output_dir."
                 )
             self.record["format"] = self.earlier["format"]
-        trainer.accelerator.wait_for_everyone()
+            self._follow_setups(self.earlier)
         if self.results is None:
             self.folder.write_json(RUN_RECORD, self.record)
             return
@@ -82,10 +88,34 @@ class Run(TrainerCallback):
         if idle:
             logger.warning(f"As it is finished, {' and '.join(idle)} can change nothing.")
 
+    def _check_processes_agree(self) -> None:
+        """Each machine reads its own data and its own view of the folder. No process passes until all have."""
+        own = self.record["settings"] | {"the last checkpoint": self.last and Path(self.last).name}
+        first, *others = gather_object([own | {"device": None, "finished": self.results is not None}])
+        for rank, other in enumerate(others, 1):
+            if changed := changes(first, other, first):
+                raise ValueError(
+                    f"Going from process 0 to process {rank}, {'; '.join(changed)}. All machines need the same "
+                    "command, data and kind of card, and one --output_dir that they share."
+                )
+
+    def _follow_setups(self, earlier: Record) -> None:
+        if self.results is not None:  # this attempt trains nothing
+            self.record["settings"] |= setups(earlier)[-1]
+            self.record |= {name: earlier[name] for name in earlier.keys() & {"earlier_setups"}}
+        elif self.last:
+            step = read_json(Path(self.last, "trainer_state.json"))["global_step"]
+            if changed := carry_setups(earlier, self.record, step):
+                logger.warning(
+                    f"The run goes on with the same batch and rows, but is no longer bit-exact: {'; '.join(changed)}."
+                )
+
     def train(self, shown_scores: Sequence[str], patience: Patience | None = None) -> dict[str, Any]:
         """From the last complete checkpoint. It returns Trainer's metrics, and which model was kept."""
         args, trainer, progress = self.args, self.trainer, Progress(shown_scores)
-        last = args.resume_from_checkpoint or self._last_checkpoint()
+        last, sigterm = self.last, None
+        if args.save_strategy != "no" and not args.save_only_model:
+            sigterm = SaveOnSigterm(trainer)
         logger.info(
             f"{f'Resuming from {last}' if last else 'Training'} with {args.world_size} process(es), each taking "
             f"{args.gradient_accumulation_steps} pass(es) of {args.train_batch_size} example(s) per update."
@@ -93,10 +123,12 @@ class Run(TrainerCallback):
         self.limit, args.save_total_limit = args.save_total_limit, None  # Trainer would remove whole folders
         args.eval_on_start = args.eval_on_start and not last
         progress.replace_default(trainer)
-        for callback in filter(None, (self, StopOnNaN(), patience)):
+        for callback in filter(None, (self, sigterm, StopOnNaN(), patience)):
             trainer.add_callback(callback)
         with ExitStack() as stack:
             stack.callback(progress.close)
+            if sigterm:
+                stack.enter_context(sigterm.listening())
             stack.enter_context(self._explaining_failed_saves())
             stack.enter_context(not_logging("transformers.trainer", "recorded in the resumed state does not exist"))
             stack.enter_context(
@@ -109,7 +141,7 @@ class Run(TrainerCallback):
             metrics = self._continue(last, patience)
         state = trainer.state
         best = state.best_model_checkpoint if args.load_best_model_at_end else None
-        kept = int(best.rpartition("-")[2]) if best else state.global_step
+        kept = step_of(best) if best else state.global_step
         epochs = {entry["step"]: entry["epoch"] for entry in state.log_history if "epoch" in entry}
         return metrics | {
             "train_steps": state.global_step,
@@ -118,9 +150,11 @@ class Run(TrainerCallback):
         }
 
     def _last_checkpoint(self) -> str | None:
-        processes = None if self.args.save_on_each_node or not self.earlier else self.earlier["settings"]["world_size"]
-        complete = [path for path in list_checkpoints(self.path) if checkpoints.is_complete(path, processes)]
-        return str(complete[-1]) if complete else None
+        record = None if self.args.save_on_each_node else self.earlier
+        for path in reversed(list_checkpoints(self.path)):
+            if checkpoints.is_complete(path, setup_at(record, step_of(path))["world_size"] if record else None):
+                return str(path)
+        return None
 
     def _continue(self, checkpoint: str | None, patience: Patience | None) -> dict[str, Any]:
         self.best_checkpoint = None
@@ -148,8 +182,10 @@ class Run(TrainerCallback):
         model = self.trainer.model
         if hasattr(model, "peft_config"):
             model.load_adapter(checkpoint, model.active_adapter)
+        elif self.record["settings"]["sharding"]:
+            self.trainer.unshard(load_weights(self.model_class, checkpoint, config=model.config, dtype="float32"))
         else:
-            model.load_state_dict(load_weights(type(model), checkpoint).state_dict())
+            model.load_state_dict(load_weights(self.model_class, checkpoint).state_dict())
 
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         state.compute_steps(args, state.max_steps)  # or the intervals would be the earlier attempt's

@@ -12,6 +12,10 @@ from typing import Any
 from transformers import TrainingArguments
 from transformers.integrations import get_available_reporting_integrations
 
+from .devices import sharder
+from .records import Record, is_before_format_3, setups
+from .sharding import load_models_whole
+
 logger = logging.getLogger(__name__)
 
 _RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
@@ -38,6 +42,7 @@ _RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
 _FIXED = {
     "auto_find_batch_size": "it would change the batch. Set --per_device_train_batch_size",
     "batch_eval_metrics": "the metrics need all the rows at once",
+    "enable_jit_checkpoint": "SIGTERM saves a checkpoint without it",
     "eval_do_concat_batches": "the metrics need all the rows at once",
     "eval_use_gather_object": "the metrics need plain tensors",
     "include_for_metrics": "the metrics read only logits and labels",
@@ -49,6 +54,7 @@ _FIXED = {
     "restore_callback_states_from_checkpoint": "resuming restores all that is needed",
     "use_liger_kernel": "Liger has no kernels for GPT-1",
     "liger_kernel_config": "Liger has no kernels for GPT-1",
+    "parallelism_config": "the processes share only the batch. To shard the model too, use --fsdp",
     "optim_target_modules": "it is for optimizers that this model is not set up for",
 }
 
@@ -71,6 +77,13 @@ _NEEDS: dict[str, tuple[Callable[[Any], bool], str]] = {
         "warmup_steps",
     ),
     "an Adam as --optim": (lambda args: "adam" in args.optim or "lion" in args.optim, "adam_beta1 adam_beta2"),
+    "--fsdp": (lambda args: bool(args.fsdp), "fsdp_config"),
+    "several processes, from a launcher such as torchrun": (lambda args: args.world_size > 1, "ddp_backend"),
+    "several processes, without FSDP or DeepSpeed": (
+        lambda args: args.world_size > 1 and not sharder(args),
+        "ddp_find_unused_parameters ddp_bucket_cap_mb ddp_broadcast_buffers ddp_static_graph",
+    ),
+    "several processes on GPUs": (lambda args: args.world_size > 1 and not args.use_cpu, "ddp_timeout"),
     "--report_to": (lambda args: bool(args.report_to), "run_name project"),
     "--push_to_hub": (
         lambda args: args.push_to_hub,
@@ -79,8 +92,9 @@ _NEEDS: dict[str, tuple[Callable[[Any], bool], str]] = {
 }
 
 
-def make_arguments(kind: Any, output_dir: Path, given: Mapping[str, Any], strict: bool = True) -> Any:
-    """Without `strict` a flag may have no effect, as in the stored runs that had such flags."""
+def make_arguments(kind: Any, output_dir: Path, given: Mapping[str, Any], earlier: Record | None = None) -> Any:
+    """`earlier` is the run that the folder holds."""
+    strict = not is_before_format_3(earlier)  # those runs took flags that had no effect
     defaults = {field.name: field.default for field in dataclasses.fields(kind) if field.init}
     for name, value in given.items():
         if name not in defaults:
@@ -95,7 +109,12 @@ def make_arguments(kind: Any, output_dir: Path, given: Mapping[str, Any], strict
         if strict and name in ("do_train", "do_eval") and not value:
             raise ValueError(f"--{name} cannot be turned off: a run always trains, and is then validated.")
 
-    args = kind(str(output_dir), **given)
+    args = kind(str(output_dir), **{**given, **_earlier_batch(kind, given, earlier)})
+    load_models_whole(args)
+    if strict and args.fp16 and args.use_cpu:
+        raise ValueError("--fp16 would have no effect: it needs a GPU. A CPU has --bf16.")
+    if strict:
+        _check_accelerator_config(args.accelerator_config)
     for need, (is_met, names) in _NEEDS.items():
         if strict and not is_met(args) and (idle := [name for name in names.split() if given.get(name)]):
             raise ValueError(f"--{idle[0]} would have no effect: it needs {need}.")
@@ -106,6 +125,20 @@ def make_arguments(kind: Any, output_dir: Path, given: Mapping[str, Any], strict
     if given.get("num_train_epochs") and args.max_steps > 0:
         logger.warning(f"--max_steps {args.max_steps} takes the place of --num_train_epochs.")
     return args
+
+
+def _earlier_batch(kind: Any, given: Mapping[str, Any], earlier: Record | None) -> dict[str, int]:
+    """The default batch depends on the number of processes, and a run keeps the one that it began with."""
+    if earlier is None or given.get("total_batch_size") or given.get("per_device_train_batch_size"):
+        return {}
+    batch = earlier["settings"]["total_batch_size"]
+    return {"total_batch_size": batch} if batch == kind.nearest_batch(setups(earlier)[0]["world_size"]) else {}
+
+
+def _check_accelerator_config(config: Any) -> None:
+    changes_batch = config.split_batches or "num_steps" in (config.gradient_accumulation_kwargs or {})
+    if changes_batch or config.dispatch_batches or not (config.even_batches and config.use_seedable_sampler):
+        raise ValueError("--accelerator_config may not change which rows an update has: the command decides that.")
 
 
 def check_metric(args: TrainingArguments, available: list[str]) -> None:

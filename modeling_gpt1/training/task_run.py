@@ -24,6 +24,7 @@ from ..outputs import claim
 from .arguments import FinetuningArguments
 from .callbacks import Patience
 from .configs import check_vocabulary
+from .devices import sharder
 from .head_trainer import HeadTrainer, balanced_weights
 from .initial_model import InitialModel
 from .plots import plot_learning_curve
@@ -99,7 +100,7 @@ class TaskRun:
             # Steps that were given alone had no effect.
             given |= {name: earlier["settings"][name] for name in ("eval_strategy", "eval_steps")}
             given |= {"save_strategy": "epoch"} if given["eval_strategy"] == "epoch" else {}
-        args = make_arguments(FinetuningArguments, path, {**given, **self.training}, not is_before_format_3(earlier))
+        args = make_arguments(FinetuningArguments, path, {**given, **self.training}, earlier)
         check_metric(args, list(problem_of(data).scorers))
         if data.problem_type != ONE_CLASS:
             refuse("needs one class for each row", label_smoothing_factor=args.label_smoothing_factor or None)
@@ -110,6 +111,8 @@ class TaskRun:
             refuse(need, early_stopping_patience=self.early_stopping_patience)
         if self.start.lora_rank:
             refuse("would send the bare adapter. Use `gpt1 upload` afterwards", push_to_hub=args.push_to_hub)
+            if sharder(args):
+                raise ValueError(f"--lora_rank leaves {sharder(args)} little to shard. Launch without that.")
         if not any(split.startswith("test") for split in data.splits):
             refuse("needs a test split, such as --test_file", do_predict=args.do_predict)
         return args

@@ -12,6 +12,8 @@ from ..model.architecture_gpt1 import GPT1ForSequenceClassification, GPT1TaskMod
 from ..model.layout_gpt1 import IGNORED
 from ..quiet import not_logging
 
+_GATHER_ON_SAVE = "stage3_gather_16bit_weights_on_model_save"
+
 
 @functools.cache
 def _load_onto_numbered_cpus() -> None:
@@ -20,11 +22,12 @@ def _load_onto_numbered_cpus() -> None:
 
 
 class GPT1Trainer(Trainer):
-    """Takes `Trainer`'s arguments, and differs from it in three ways.
+    """Takes `Trainer`'s arguments, and differs from it in these ways.
 
     - A head keeps its auxiliary loss under `label_smoothing_factor` and `compute_loss_func`.
     - Label smoothing applies to training alone, so `eval_loss` is the true loss.
     - A head is evaluated packed, unless its config has `packing=False`.
+    - Under FSDP, `save_model` always writes an ordinary model, with the tied matrix once.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -38,6 +41,9 @@ class GPT1Trainer(Trainer):
                 raise ValueError("label_smoothing_factor needs labels that are classes or tokens, and these are not.")
             self.compute_loss_func: Any = self._smoothed_loss
 
+        zero = self.accelerator.state.deepspeed_plugin if self.is_deepspeed_enabled else None
+        if zero and zero.zero_stage == 3 and not zero.get_value(f"zero_optimization.{_GATHER_ON_SAVE}"):
+            raise ValueError(f"ZeRO-3 saves no model unless its config's zero_optimization has {_GATHER_ON_SAVE}.")
         if self.args.world_size > 1 and self.args.device.type == "cpu":
             _load_onto_numbered_cpus()
 
@@ -45,6 +51,27 @@ class GPT1Trainer(Trainer):
         # The output layer is the token embedding, which a checkpoint stores once.
         with not_logging("transformers.trainer", "missing keys in the checkpoint model loaded: ['lm_head.weight']."):
             return super().train(*args, **kwargs)
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        if self.is_fsdp_enabled and self.accelerator.state.fsdp_plugin.state_dict_type.name != "FULL_STATE_DICT":
+            weights = self.accelerator.get_state_dict(self.model)  # Trainer would write nothing
+            if self.args.should_save:
+                self._save(output_dir, weights)
+        super().save_model(output_dir, _internal_call)
+
+    def _save(self, output_dir: str | None = None, state_dict: dict[str, Tensor] | None = None) -> None:
+        if state_dict and self.model.config.tie_word_embeddings:
+            state_dict.pop("lm_head.weight", None)  # gathered from shards, it is a second copy of the embedding
+        super()._save(output_dir, state_dict)
+
+    def _load_scaler(self, checkpoint: str | None) -> None:
+        if self.accelerator.scaler is not None:  # a run may have begun in fp16, and go on without
+            super()._load_scaler(checkpoint)
+
+    def unshard(self, model: nn.Module) -> None:
+        """Once training is over, evaluate and save this whole model in place of the sharded one."""
+        self.is_fsdp_enabled = self.is_deepspeed_enabled = False
+        self.model = self.model_wrapped = self.accelerator.prepare_model(model, True, evaluation_mode=True)
 
     def _smoothed_loss(self, outputs: Any, labels: Tensor, num_items_in_batch: Tensor | int | None = None) -> Tensor:
         logits = outputs["logits"]

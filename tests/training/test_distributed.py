@@ -1,6 +1,7 @@
 """Two real processes against one."""
 
 import json
+import os
 import runpy
 import subprocess
 import sys
@@ -19,11 +20,12 @@ from transformers import DataCollatorWithPadding
 
 from modeling_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1ForSequenceClassification, GPT1Tokenizer
 from modeling_gpt1.cli.main import main
+from modeling_gpt1.outputs import LOCK, claim
 from modeling_gpt1.training import FinetuningArguments, make_optimizer
 
 from ..model.test_contract import inputs
-from ..processes import run_processes
-from ..tiny import ROOT, assert_same_weights, make, sentences
+from ..processes import free_port, run_processes
+from ..tiny import ROOT, assert_same_weights, make, read_json, sentences
 
 # A large epsilon keeps Adam from blowing up the rounding errors in gradients that are really zero.
 SHARED = ["--total_batch_size", "4", "--use_cpu", "--learning_rate", "1e-2", "--adam_epsilon", "1e-2"]
@@ -97,6 +99,9 @@ def assert_same_scores(folders):
     "flags",
     [
         "--task cola",
+        "--task cola --class_weights balanced",
+        "--task rte --lora_rank 2",
+        "--task rte --seeds 1 2",
         "--task rte --lm_loss_weight 0",
         "--task rte --lm_loss_weight 0 --gradient_checkpointing",
         "--task stsb --gradient_accumulation_steps 2",
@@ -154,23 +159,53 @@ def test_sequence_classification_on_accelerate(transform, base, tmp_path):
     compare(as_accelerate_loop, [base, transform], tmp_path)
 
 
-def test_torchrun_gives_one_run_with_no_further_flag(pretraining, tmp_path):
-    launcher = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc_per_node",
-        "2",
-        "--rdzv_backend",
-        "c10d",
-        "--rdzv_endpoint",
-        "127.0.0.1:0",
-        "--local_addr",
-        "127.0.0.1",
-    ]
+def test_two_machines_through_torchrun_end_with_the_weights_of_one_process(gpt1, pretraining, tmp_path):
+    torchrun = f"-m torch.distributed.run --nnodes 2 --master_addr 127.0.0.1 --master_port {free_port()}".split()
     flags = [str(flag) for flag in pretraining if flag != "--use_cpu" or torch.accelerator.is_available()]
-    subprocess.run([*launcher, "-m", "modeling_gpt1", "pretrain", *flags, "--output_dir", tmp_path], check=True)
-    assert json.loads((tmp_path / "run.json").read_text())["settings"]["world_size"] == 2
+    command = ["-m", "modeling_gpt1", "pretrain", *flags, "--output_dir", tmp_path / "two"]
+    machines = [subprocess.Popen([sys.executable, *torchrun, "--node_rank", rank, *command]) for rank in "01"]
+    try:
+        assert [machine.wait(600) for machine in machines] == [0, 0]
+    finally:
+        for machine in machines:
+            machine.terminate()
+    gpt1("pretrain", *pretraining, output_dir=tmp_path / "one")
+    assert read_json(tmp_path / "two/run.json")["settings"]["world_size"] == 2
+    assert_same_weights(tmp_path / "one", tmp_path / "two", atol=1e-5)
+
+
+def failing(log, *argv_by_rank):
+    sys.stderr = log.open("a", buffering=1)
+    main(list(map(str, argv_by_rank[int(os.environ["RANK"])])))
+
+
+def test_machines_that_do_not_share_the_folder_are_refused(gpt1, pretraining, tmp_path):
+    first, second = (["pretrain", *pretraining, "--output_dir", tmp_path / name] for name in "ab")
+    gpt1(*first)
+    (tmp_path / "a/all_results.json").unlink()
+    run_processes(2, failing, tmp_path / "log", first, second)
+    assert (tmp_path / "log").read_text().count("the last checkpoint was 'checkpoint-6', now None") == 2
+
+
+def test_a_second_launch_on_a_folder_is_refused(pretraining, tmp_path):
+    argv = ["pretrain", *pretraining, "--output_dir", tmp_path / "run"]
+    with claim(tmp_path / "run"):
+        run_processes(2, failing, tmp_path / "log", argv, argv)
+        assert [path.name for path in (tmp_path / "run").iterdir()] == [LOCK]
+    assert "Another run is writing" in (tmp_path / "log").read_text()
+
+
+def test_fsdp_on_cpus_is_refused_and_does_not_become_ddp(pretraining, tmp_path):
+    argv = ["pretrain", *pretraining, "--fsdp", "full_shard", "--output_dir", tmp_path / "run"]
+    run_processes(2, failing, tmp_path / "log", argv, argv)
+    assert (tmp_path / "log").read_text().count("FSDP needs GPUs") == 2
+
+
+def test_evaluate_shares_the_rows(gpt1, classifier, tmp_path):
+    argv = ["evaluate", "--model", str(classifier), "--input_file", str(classifier.with_name("train.csv"))]
+    gpt1(*argv, output_dir=tmp_path / "one")
+    assert run_processes(2, as_command, [*argv, "--output_dir", str(tmp_path / "two")]) == [0, 0]
+    assert_same_scores([tmp_path / "one", tmp_path / "two"])
 
 
 def train_sharded(model_class, folder, sharded):
