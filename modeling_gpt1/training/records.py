@@ -81,7 +81,9 @@ def is_before_format_3(record: Record | None) -> bool:
 def differences(earlier: Record, now: Record, inputs: Iterable[str]) -> list[str]:
     """In what the earlier attempt recorded, since a later release may record more. An unrecorded input was unset."""
     old, new = ({"kind": record["kind"], **record["settings"]} for record in (earlier, now))
-    names = dict.fromkeys([*old, "sharding", *(x for x in inputs if not x.startswith("test"))])  # test data can be added
+    names = dict.fromkeys(
+        [*old, "sharding", *(x for x in inputs if not x.startswith("test"))]
+    )  # test data can be added
     # With these, the size of a pass and the number of processes decide which rows an update has.
     is_tied = new["dataloader_drop_last"] or new["train_sampling_strategy"] not in ("random", "sequential")
     free = {*_SETUP} - ({"world_size", "per_device_train_batch_size"} if is_tied else set())

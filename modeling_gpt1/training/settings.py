@@ -5,6 +5,7 @@ import difflib
 import logging
 import math
 import numbers
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -78,7 +79,6 @@ _NEEDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     ),
     "an Adam as --optim": (lambda args: "adam" in args.optim or "lion" in args.optim, "adam_beta1 adam_beta2"),
     "--fsdp": (lambda args: bool(args.fsdp), "fsdp_config"),
-    "several processes, from a launcher such as torchrun": (lambda args: args.world_size > 1, "ddp_backend"),
     "several processes, without FSDP or DeepSpeed": (
         lambda args: args.world_size > 1 and not sharder(args),
         "ddp_find_unused_parameters ddp_bucket_cap_mb ddp_broadcast_buffers ddp_static_graph",
@@ -108,13 +108,13 @@ def make_arguments(kind: Any, output_dir: Path, given: Mapping[str, Any], earlie
             raise ValueError(f"--{name} is not for this command: {_FIXED[name]}.")
         if strict and name in ("do_train", "do_eval") and not value:
             raise ValueError(f"--{name} cannot be turned off: a run always trains, and is then validated.")
+    if given.get("ddp_backend") not in (None, "mpi") and "RANK" not in os.environ:  # Accelerate would fail obscurely
+        raise ValueError("--ddp_backend needs several processes, from a launcher such as torchrun.")
 
     args = kind(str(output_dir), **{**given, **_earlier_batch(kind, given, earlier)})
     load_models_whole(args)
-    if strict and args.fp16 and args.use_cpu:
-        raise ValueError("--fp16 would have no effect: it needs a GPU. A CPU has --bf16.")
     if strict:
-        _check_accelerator_config(args.accelerator_config)
+        _check_accelerator_settings(args)
     for need, (is_met, names) in _NEEDS.items():
         if strict and not is_met(args) and (idle := [name for name in names.split() if given.get(name)]):
             raise ValueError(f"--{idle[0]} would have no effect: it needs {need}.")
@@ -135,7 +135,10 @@ def _earlier_batch(kind: Any, given: Mapping[str, Any], earlier: Record | None) 
     return {"total_batch_size": batch} if batch == kind.nearest_batch(setups(earlier)[0]["world_size"]) else {}
 
 
-def _check_accelerator_config(config: Any) -> None:
+def _check_accelerator_settings(args: TrainingArguments) -> None:
+    if args.fp16 and args.use_cpu:  # by the flag or by the launcher
+        raise ValueError("--fp16 would have no effect: it needs a GPU. A CPU has --bf16.")
+    config = args.accelerator_config
     changes_batch = config.split_batches or "num_steps" in (config.gradient_accumulation_kwargs or {})
     if changes_batch or config.dispatch_batches or not (config.even_batches and config.use_seedable_sampler):
         raise ValueError("--accelerator_config may not change which rows an update has: the command decides that.")

@@ -45,7 +45,9 @@ def commands(base, book, configs, data_dir):
         "finetune": f"finetune --model {base} --task race --data_dir {data_dir} --total_batch_size 4",  # 3 × 5 updates
     }
     # A large epsilon keeps Adam from blowing up the rounding errors in gradients that are really zero.
-    return {name: f"{text} --learning_rate 1e-2 --adam_epsilon 1e-2 --output_dir".split() for name, text in each.items()}
+    return {
+        name: f"{text} --learning_rate 1e-2 --adam_epsilon 1e-2 --output_dir".split() for name, text in each.items()
+    }
 
 
 @pytest.fixture(scope="module")

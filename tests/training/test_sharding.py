@@ -31,7 +31,9 @@ pytestmark = pytest.mark.skipif(torch.accelerator.is_available(), reason="the st
 
 
 def zero(stage, **options):
-    config = dict.fromkeys(("train_micro_batch_size_per_gpu", "gradient_accumulation_steps", "gradient_clipping"), "auto")
+    config = dict.fromkeys(
+        ("train_micro_batch_size_per_gpu", "gradient_accumulation_steps", "gradient_clipping"), "auto"
+    )
     options = {"stage": stage, "stage3_gather_16bit_weights_on_model_save": True} | options
     return ["--deepspeed", json.dumps(config | {"zero_optimization": options})]
 
