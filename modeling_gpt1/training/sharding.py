@@ -8,6 +8,8 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 logger = logging.getLogger(__name__)
 
+_GATHER_ON_SAVE = "stage3_gather_16bit_weights_on_model_save"
+
 
 def load_models_whole(args: TrainingArguments) -> None:
     """Or `from_pretrained` would leave a process with empty weights, which it goes on to hash or to score with."""
@@ -17,6 +19,19 @@ def load_models_whole(args: TrainingArguments) -> None:
         disable_fsdp_ram_efficient_loading()
         if args.fsdp_plugin_args:
             args.fsdp_plugin_args["cpu_ram_efficient_loading"] = False
+
+
+def prepare_sharding(trainer: Trainer) -> None:
+    """Settle before training what the libraries would stumble on later."""
+    if trainer.is_deepspeed_enabled:
+        zero = trainer.accelerator.state.deepspeed_plugin
+        if zero.zero_stage == 3 and not zero.get_value(f"zero_optimization.{_GATHER_ON_SAVE}"):
+            raise ValueError(f"ZeRO-3 saves no model unless its config's zero_optimization has {_GATHER_ON_SAVE}.")
+    if trainer.is_fsdp_enabled:
+        # By default Accelerate takes every kind of block, and an older one fails on the kind that the model lacks.
+        fsdp, present = trainer.accelerator.state.fsdp_plugin, {type(x).__name__ for x in trainer.model.modules()}
+        blocks = sorted(present.intersection(trainer.model._no_split_modules))
+        fsdp.transformer_cls_names_to_wrap = fsdp.transformer_cls_names_to_wrap or blocks
 
 
 def describe_sharding(trainer: Trainer) -> str | None:

@@ -11,8 +11,7 @@ from transformers import Trainer
 from ..model.architecture_gpt1 import GPT1ForSequenceClassification, GPT1TaskModel
 from ..model.layout_gpt1 import IGNORED
 from ..quiet import not_logging
-
-_GATHER_ON_SAVE = "stage3_gather_16bit_weights_on_model_save"
+from .sharding import prepare_sharding
 
 
 @functools.cache
@@ -41,9 +40,7 @@ class GPT1Trainer(Trainer):
                 raise ValueError("label_smoothing_factor needs labels that are classes or tokens, and these are not.")
             self.compute_loss_func: Any = self._smoothed_loss
 
-        zero = self.accelerator.state.deepspeed_plugin if self.is_deepspeed_enabled else None
-        if zero and zero.zero_stage == 3 and not zero.get_value(f"zero_optimization.{_GATHER_ON_SAVE}"):
-            raise ValueError(f"ZeRO-3 saves no model unless its config's zero_optimization has {_GATHER_ON_SAVE}.")
+        prepare_sharding(self)
         if self.args.world_size > 1 and self.args.device.type == "cpu":
             _load_onto_numbered_cpus()
 
@@ -54,8 +51,8 @@ class GPT1Trainer(Trainer):
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         if self.is_fsdp_enabled and self.accelerator.state.fsdp_plugin.state_dict_type.name != "FULL_STATE_DICT":
-            weights = self.accelerator.get_state_dict(self.model)  # Trainer would write nothing
-            if self.args.should_save:
+            weights = self.accelerator.get_state_dict(self.model)
+            if self.args.should_save:  # Trainer would write nothing
                 self._save(output_dir, weights)
         super().save_model(output_dir, _internal_call)
 

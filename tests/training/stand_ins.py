@@ -4,6 +4,7 @@ import os
 
 import torch
 from accelerate import Accelerator, DistributedType, PartialState
+from transformers import training_args
 
 from modeling_gpt1.training import devices
 
@@ -15,7 +16,7 @@ def two_gpus_and_no_launcher():
 
 def launched_gpus():
     """Accelerate shards only what it takes for GPUs."""
-    devices.has_accelerator = lambda: True
+    devices.has_accelerator = training_args.is_torch_bf16_gpu_available = lambda: True
     os.environ |= {"ACCELERATE_TORCH_DEVICE": "cpu", "DS_ACCELERATOR": "cpu"}
     PartialState._prepare_backend = lambda *_: ("gloo", DistributedType.MULTI_GPU)
 
