@@ -25,6 +25,7 @@ def prepare_sharding(trainer: Trainer) -> None:
     """Settle before training what the libraries would stumble on later."""
     if trainer.is_deepspeed_enabled:
         zero = trainer.accelerator.state.deepspeed_plugin
+        zero.deepspeed_config.setdefault("gradient_clipping", trainer.args.max_grad_norm)  # or DeepSpeed's own holds
         if zero.zero_stage == 3 and not zero.get_value(f"zero_optimization.{_GATHER_ON_SAVE}"):
             raise ValueError(f"ZeRO-3 saves no model unless its config's zero_optimization has {_GATHER_ON_SAVE}.")
     if trainer.is_fsdp_enabled:
