@@ -1,6 +1,7 @@
 """Under FSDP and DeepSpeed only the model that trains is sharded. A command loads and saves whole ones."""
 
 import logging
+from pathlib import Path
 
 from accelerate.utils import disable_fsdp_ram_efficient_loading, parse_flag_from_env
 from transformers import Trainer, TrainingArguments
@@ -33,6 +34,17 @@ def prepare_sharding(trainer: Trainer) -> None:
         fsdp, present = trainer.accelerator.state.fsdp_plugin, {type(x).__name__ for x in trainer.model.modules()}
         blocks = sorted(present.intersection(trainer.model._no_split_modules))
         fsdp.transformer_cls_names_to_wrap = fsdp.transformer_cls_names_to_wrap or blocks
+
+
+def load_sharded_optimizer(trainer: Trainer, folder: Path) -> None:
+    """An older Accelerate reads only the entries that a new optimizer has, and so silently drops Adam's moments."""
+    from torch.distributed.checkpoint import load  # slow to import, and absent from some builds
+    from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict, set_optimizer_state_dict
+
+    model, optimizer = trainer.model, trainer.optimizer.optimizer
+    state = {"optimizer": get_optimizer_state_dict(model, optimizer)}
+    load(state, checkpoint_id=folder)
+    set_optimizer_state_dict(model, optimizer, state["optimizer"])
 
 
 def describe_sharding(trainer: Trainer) -> str | None:

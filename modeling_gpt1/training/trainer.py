@@ -1,6 +1,7 @@
 """The stock `Trainer`, except where it would take a loss or a fast path away from the model."""
 
 import functools
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from transformers import Trainer
 from ..model.architecture_gpt1 import GPT1ForSequenceClassification, GPT1TaskModel
 from ..model.layout_gpt1 import IGNORED
 from ..quiet import not_logging
-from .sharding import prepare_sharding
+from .sharding import load_sharded_optimizer, prepare_sharding
 
 
 @functools.cache
@@ -60,6 +61,11 @@ class GPT1Trainer(Trainer):
         if state_dict and self.model.config.tie_word_embeddings:
             state_dict.pop("lm_head.weight", None)  # gathered from shards, it is a second copy of the embedding
         super()._save(output_dir, state_dict)
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        super()._load_optimizer_and_scheduler(checkpoint)
+        if checkpoint and self.accelerator.is_fsdp2 and (shards := Path(checkpoint, "optimizer_0")).is_dir():
+            load_sharded_optimizer(self, shards)
 
     def _load_scaler(self, checkpoint: str | None) -> None:
         if self.accelerator.scaler is not None:  # a run may have begun in fp16, and go on without
