@@ -12,7 +12,7 @@ from transformers import Trainer
 from modeling_gpt1.outputs import claim
 
 from .processes import run_processes
-from .tiny import contents, read_json, write_csv
+from .tiny import assert_same_weights, contents, read_json, write_csv
 
 
 @pytest.fixture
@@ -171,6 +171,18 @@ def test_a_failed_save_gives_its_own_cause(commands, gpt1, tmp_path, monkeypatch
     assert "disk" not in message
 
 
+def test_no_other_runs_checkpoint_or_seeds_mix_in(commands, gpt1, tmp_path):
+    flags, first = commands["finetune"], tmp_path / "seeds" / "seed-1"
+    gpt1("finetune", **flags, output_dir=tmp_path / "seeds", seeds=[1], data_seed=0, save_total_limit=0)
+    before, flags = contents(tmp_path), flags | {"data_seed": 0}
+    resumed = flags | {"seed": 1, "resume_from_checkpoint": first / "checkpoint-2", "output_dir": tmp_path / "new"}
+    for changed in (flags | {"seeds": [2], "output_dir": tmp_path / "seeds"}, resumed):
+        assert "learning_rate was" in gpt1("finetune", **changed, learning_rate=0.5, fails=True)
+    assert contents(tmp_path) == before
+    gpt1("finetune", **resumed)
+    assert_same_weights(tmp_path / "new", first)
+
+
 def test_a_test_file_can_be_added_to_a_finished_run(commands, gpt1, tmp_path):
     flags, table = commands["finetune"], commands["finetune"]["train_file"]
     gpt1("finetune", **flags, output_dir=tmp_path / "early", test_file=table)
@@ -180,3 +192,4 @@ def test_a_test_file_can_be_added_to_a_finished_run(commands, gpt1, tmp_path):
     early, late = (read_json(tmp_path / name / "all_results.json") for name in ("early", "late"))
     assert (late["test_loss"], late.keys()) == (early["test_loss"], early.keys())
     assert (tmp_path / "late" / "model.safetensors").stat().st_mtime_ns == trained
+    gpt1("finetune", **flags, output_dir=tmp_path / "late")

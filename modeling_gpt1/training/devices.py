@@ -14,6 +14,12 @@ def has_accelerator() -> bool:
     return torch.accelerator.is_available()
 
 
+def cpu_has_bf16() -> bool:
+    """In hardware. torch 2.9 cannot tell."""
+    features = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    return bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+
+
 def has_bf16() -> bool:
     """In hardware. Older cards emulate it, more slowly than they compute in fp32."""
     return torch.cuda.is_bf16_supported(including_emulation=False)

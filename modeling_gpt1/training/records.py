@@ -78,15 +78,14 @@ def is_before_format_3(record: Record | None) -> bool:
     return record is not None and record["format"] < 3
 
 
-def differences(earlier: Record, now: Record, inputs: Iterable[str]) -> list[str]:
+def differences(earlier: Record, now: Record, inputs: Iterable[str], ignored: Iterable[str] = ()) -> list[str]:
     """In what the earlier attempt recorded, since a later release may record more. An unrecorded input was unset."""
     old, new = ({"kind": record["kind"], **record["settings"]} for record in (earlier, now))
-    names = dict.fromkeys(
-        [*old, "sharding", *(x for x in inputs if not x.startswith("test"))]
-    )  # test data can be added
+    names = dict.fromkeys([*old, "sharding", *inputs])
+    ignored = [*ignored, *(name for name in old.keys() ^ new.keys() if name.startswith("test"))]  # it trains nothing
     # With these, the size of a pass and the number of processes decide which rows an update has.
     is_tied = new["dataloader_drop_last"] or new["train_sampling_strategy"] not in ("random", "sequential")
-    free = {*_SETUP} - ({"world_size", "per_device_train_batch_size"} if is_tied else set())
+    free = {*_SETUP, *ignored} - ({"world_size", "per_device_train_batch_size"} if is_tied else set())
     return changes(old, new, [name for name in names if name not in free])
 
 

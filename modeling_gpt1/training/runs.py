@@ -20,6 +20,7 @@ from ..quiet import not_logging
 from . import checkpoints
 from .callbacks import Patience, Progress, StopOnNaN
 from .checkpoints import MODEL_FILES, list_checkpoints, step_of
+from .devices import cpu_has_bf16
 from .preemption import SaveOnSigterm
 from .records import Record, carry_setups, changes, differences, make_record, read_record, saved_run, setup_at, setups
 from .sharding import load_models_whole
@@ -52,25 +53,39 @@ class Run(TrainerCallback):
         if pushes and (inside := [path for path in folder.inputs if self.path.resolve() in path.parents]):
             raise ValueError(f"--push_to_hub sends all of {self.path}, and so {inside[0].name} too. Move that out.")
 
-    def begin(self, trainer: Trainer, about: Record, inputs: Record, flags: Mapping[str, Any]) -> None:
+    def begin(
+        self,
+        trainer: Trainer,
+        about: Record,
+        inputs: Record,
+        flags: Mapping[str, Any],
+        other_seeds: Sequence[Path] = (),
+    ) -> None:
         """Check that this is the run that the folder holds, and record it.
 
         Args:
             about: What the run is, for its model card.
             inputs: What else decides the weights, such as digests of the data.
             flags: The training arguments that the user gave.
+            other_seeds: Runs from which it may differ only in its seed.
         """
         self.trainer, self.args = trainer, trainer.args
         self.record, self.model_class = make_record(trainer, about, inputs, flags), type(trainer.model)
         self.last = self.args.resume_from_checkpoint or self._last_checkpoint()
         load_models_whole(self.args)  # again, since the Accelerator has switched DeepSpeed's loading back on
         self._check_processes_agree()
+        if given := self.args.resume_from_checkpoint:  # in a new folder, a run may go on for longer
+            if read_record(Path(given).parent) is None:
+                logger.warning(f"{given} has no run.json beside it, so nothing shows that it is from this run.")
+            self._check_same(Path(given).parent, inputs, ignored=["max_steps", "num_train_epochs", "eval_steps"])
+        is_partly_new = bool(inputs.get("from_scratch")) or inputs.get("transfer_layers") is not None
+        for folder in other_seeds:
+            self._check_same(folder, inputs, ignored=["seed", *["starting weights"] * is_partly_new])
         if self.earlier:
-            if changed := differences(self.earlier, self.record, inputs):
-                raise ValueError(
-                    f"{self.path} holds a run that differs from this one: {'; '.join(changed)}. Nothing was changed. "
-                    "Repeat its command to resume it, or use another --output_dir."
-                )
+            self._check_same(self.path, inputs)
+            last = setups(self.earlier)[-1]
+            if self.results is not None and (changed := changes(last, self.record["settings"], last.keys() & flags)):
+                raise ValueError(f"{self.path} holds a run that is finished, and differs: {'; '.join(changed)}.")
             self.record["format"] = self.earlier["format"]
             self._follow_setups(self.earlier)
         if self.results is None:
@@ -87,6 +102,13 @@ class Run(TrainerCallback):
         logger.info(f"The run in {self.path} is already finished.")
         if idle:
             logger.warning(f"As it is finished, {' and '.join(idle)} can change nothing.")
+
+    def _check_same(self, folder: Path, inputs: Record, ignored: Sequence[str] = ()) -> None:
+        if (theirs := saved_run(folder)) and (changed := differences(theirs, self.record, inputs, ignored)):
+            raise ValueError(
+                f"{folder} holds a run that differs from this one: {'; '.join(changed)}. Nothing was changed. "
+                "Repeat its command to resume it, or start in another --output_dir."
+            )
 
     def _check_processes_agree(self) -> None:
         """Each machine reads its own data and its own view of the folder. No process passes until all have."""
@@ -120,6 +142,8 @@ class Run(TrainerCallback):
             f"{f'Resuming from {last}' if last else 'Training'} with {args.world_size} process(es), each taking "
             f"{args.gradient_accumulation_steps} pass(es) of {args.train_batch_size} example(s) per update."
         )
+        if args.use_cpu and not args.bf16 and cpu_has_bf16():
+            logger.info("This CPU computes in bfloat16 too, so --bf16 would be faster.")
         self.limit, args.save_total_limit = args.save_total_limit, None  # Trainer would remove whole folders
         args.eval_on_start = args.eval_on_start and not last
         progress.replace_default(trainer)

@@ -47,7 +47,7 @@ def run_seeds(run: TaskRun, seeds: Sequence[int], path: Path) -> dict[str, Any]:
         results = {}
         for seed in seeds:
             logger.info(f"Seed {seed}: {folders[seed]}")
-            results[seed] = runs[seed].run(folders[seed])
+            results[seed] = runs[seed].run(folders[seed], other_seeds=sorted(path.glob("seed-*")))
 
         settings = read_json(folders[seeds[0]] / RUN_RECORD)["settings"]
         key = "eval_" + settings["metric_for_best_model"].removeprefix("eval_")
@@ -57,7 +57,7 @@ def run_seeds(run: TaskRun, seeds: Sequence[int], path: Path) -> dict[str, Any]:
             record = read_json(folders[best] / RUN_RECORD)
             record["settings"]["seeds"] = list(seeds)
             folder.keep_off_the_hub(PREDICTIONS, LEDGER, LOCK)
-            folder.remove(RESULTS, *copied)
+            folder.remove(RESULTS, PREDICTIONS, "*.png", "*.tsv", *copied)
             folder.write_json(RUN_RECORD, record)
             with folder.writing(*copied):
                 for source in (source for pattern in copied for source in folders[best].glob(pattern)):
@@ -72,7 +72,7 @@ def _spread(results: dict[int, dict[str, Any]]) -> dict[str, float]:
     """Of each score that has a standard error."""
     first = next(iter(results.values()))
     spread: dict[str, float] = {}
-    for name in (name for name in first if f"{name}_stderr" in first):
+    for name in (name for name in first if all(f"{name}_stderr" in each for each in results.values())):
         scores = {f"{name}_seed_{seed}": each[name] for seed, each in results.items()}
         spread |= scores | {f"{name}_mean": fmean(scores.values())}
         if len(scores) > 1:

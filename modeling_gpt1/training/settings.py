@@ -112,7 +112,15 @@ def make_arguments(kind: Any, output_dir: Path, given: Mapping[str, Any], earlie
     if given.get("ddp_backend") not in (None, "mpi") and "RANK" not in os.environ:  # Accelerate would fail obscurely
         raise ValueError("--ddp_backend needs several processes, from a launcher such as torchrun.")
 
-    args = kind(str(output_dir), **{**given, **_earlier_batch(kind, given, earlier)})
+    try:
+        args = kind(str(output_dir), **{**given, **_earlier_batch(kind, given, earlier)})
+    except ValueError as error:
+        if "load_best_model_at_end" not in str(error) or "load_best_model_at_end" in given:
+            raise
+        raise ValueError(
+            "To keep the best model, a run must save when it validates: --save_strategy as --eval_strategy, and "
+            "--save_steps a multiple of --eval_steps. To keep the last, pass --load_best_model_at_end false."
+        ) from error
     load_models_whole(args)
     if strict:
         _check_accelerator_settings(args)

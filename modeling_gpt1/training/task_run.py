@@ -69,7 +69,7 @@ class TaskRun:
         held_out = replace(data, splits=DatasetDict({"validation": data.splits["train"]} | dict(data.splits)))
         return [name for split in held_out.splits if split != "train" for name in files_of(held_out, split)]
 
-    def run(self, path: Path) -> dict[str, Any]:
+    def run(self, path: Path, other_seeds: Sequence[Path] = ()) -> dict[str, Any]:
         """Train, or resume, and return what `all_results.json` then holds."""
         earlier = saved_run(path)
         args = self._arguments(path, earlier)
@@ -80,7 +80,7 @@ class TaskRun:
             base_model = None if self.start.from_scratch else hub_id(self.start.model)
             about = {"kind": "finetune", "base_model": base_model, "transform": data.transformation.name}
             about |= {"metric": data.metric, "task": data.task, "dataset": data.dataset}
-            run.begin(trainer, about, inputs, self.training)
+            run.begin(trainer, about, inputs, self.training, other_seeds)
             unscored = [split for split in splits if split != "train"]
             if run.results is None:
                 data.warn_of_weak_splits()

@@ -91,6 +91,9 @@ class GPT1Trainer(Trainer):
     def compute_loss(
         self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, **kwargs: Any
     ) -> Any:
+        count = kwargs.get("num_items_in_batch")
+        if self.is_fsdp_enabled and torch.is_tensor(count) and count.is_floating_point():
+            kwargs["num_items_in_batch"] = count.round().long()  # FSDP would round a float to half precision
         if self.compute_loss_func is None or not (self._has_task_head and model.training):
             return super().compute_loss(model, inputs, return_outputs, **kwargs)
         loss, outputs = super().compute_loss(model, {**inputs, "auxiliary_loss": True}, True, **kwargs)

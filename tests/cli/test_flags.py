@@ -151,6 +151,7 @@ TRAINING = [
     *(changes("bf16"), changes("seed", 1), refused("seed", -1), changes("data_seed", 1)),
     *(
         refused("lr_scheduler_kwargs", '{"nosuch": 1}'),
+        refused("eval_steps", 3, save_steps=2),
         refused("auto_find_batch_size"),
         refused("do_train", "false"),
         refused("do_predict"),
