@@ -118,7 +118,7 @@ def _find_target(train: _Examples, transformation: Transformation, problem: str 
         parts = [part for label in train.labels for part in label.parts]
         if problem is None and reading.are_scores(parts, two_classes_at_most=False):
             raise ValueError(
-                f"{train.name}: {train.column!r} holds lists of fractions, and a head learns one score or whole labels. "
+                f"{train.name}: {train.column!r} holds lists of fractions, and a head learns a score or labels. "
                 "If they are the labels' names, pass --problem_type multi_label."
             )
         return Target(SEVERAL_LABELS, tuple(train.class_names or reading.find_classes(parts, reading.MOST_LABELS)))
