@@ -54,7 +54,7 @@ class Setting:
     def _checked_one(self, value: Any) -> Any:
         if self.choices and value not in self.choices:
             raise ValueError(f"--{self.name} is one of {', '.join(self.choices)}, not {value!r}.")
-        if self.kind is str and isinstance(value, int):  # a DataFrame's columns may be numbers
+        if "_column" in self.name and isinstance(value, int):  # a DataFrame's columns may be numbers
             return str(value)
         wanted = {int: numbers.Integral, float: numbers.Real, bool: bool}.get(self.kind)
         if value is None or (wanted and not isinstance(value, wanted)):

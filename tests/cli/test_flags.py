@@ -151,7 +151,6 @@ TRAINING = [
     *(changes("bf16"), changes("seed", 1), refused("seed", -1), changes("data_seed", 1)),
     *(
         refused("lr_scheduler_kwargs", '{"nosuch": 1}'),
-        refused("eval_steps", 3, save_steps=2),
         refused("auto_find_batch_size"),
         refused("do_train", "false"),
         refused("do_predict"),
@@ -237,6 +236,7 @@ CASES = {
         changes("greater_is_better", "true", metric_for_best_model="loss", max_steps=6, learning_rate=1e-4),
         changes("dataloader_drop_last", max_steps=None),
         changes("bf16_full_eval"),
+        refused("eval_steps", 3, save_steps=2),
         refused("label_smoothing_factor", 0.1, problem_type="multi_label"),
     ],
     "evaluate": [
