@@ -24,6 +24,7 @@ from ..outputs import claim
 from .arguments import FinetuningArguments
 from .callbacks import Patience
 from .configs import check_vocabulary
+from .devices import sharder
 from .head_trainer import HeadTrainer, balanced_weights
 from .initial_model import InitialModel
 from .plots import plot_learning_curve
@@ -68,7 +69,7 @@ class TaskRun:
         held_out = replace(data, splits=DatasetDict({"validation": data.splits["train"]} | dict(data.splits)))
         return [name for split in held_out.splits if split != "train" for name in files_of(held_out, split)]
 
-    def run(self, path: Path) -> dict[str, Any]:
+    def run(self, path: Path, other_seeds: Sequence[Path] = ()) -> dict[str, Any]:
         """Train, or resume, and return what `all_results.json` then holds."""
         earlier = saved_run(path)
         args = self._arguments(path, earlier)
@@ -79,7 +80,7 @@ class TaskRun:
             base_model = None if self.start.from_scratch else hub_id(self.start.model)
             about = {"kind": "finetune", "base_model": base_model, "transform": data.transformation.name}
             about |= {"metric": data.metric, "task": data.task, "dataset": data.dataset}
-            run.begin(trainer, about, inputs, self.training)
+            run.begin(trainer, about, inputs, self.training, other_seeds)
             unscored = [split for split in splits if split != "train"]
             if run.results is None:
                 data.warn_of_weak_splits()
@@ -99,7 +100,7 @@ class TaskRun:
             # Steps that were given alone had no effect.
             given |= {name: earlier["settings"][name] for name in ("eval_strategy", "eval_steps")}
             given |= {"save_strategy": "epoch"} if given["eval_strategy"] == "epoch" else {}
-        args = make_arguments(FinetuningArguments, path, {**given, **self.training}, not is_before_format_3(earlier))
+        args = make_arguments(FinetuningArguments, path, {**given, **self.training}, earlier)
         check_metric(args, list(problem_of(data).scorers))
         if data.problem_type != ONE_CLASS:
             refuse("needs one class for each row", label_smoothing_factor=args.label_smoothing_factor or None)
@@ -110,6 +111,8 @@ class TaskRun:
             refuse(need, early_stopping_patience=self.early_stopping_patience)
         if self.start.lora_rank:
             refuse("would send the bare adapter. Use `gpt1 upload` afterwards", push_to_hub=args.push_to_hub)
+            if sharder(args):
+                raise ValueError(f"--lora_rank leaves {sharder(args)} little to shard. Launch without that.")
         if not any(split.startswith("test") for split in data.splits):
             refuse("needs a test split, such as --test_file", do_predict=args.do_predict)
         return args
@@ -172,6 +175,11 @@ class TaskRun:
             logger.warning("Validation and saving have different intervals, so the last model is kept, not the best.")
         patience = Patience(self.early_stopping_patience) if self.early_stopping_patience else None
         results = run.train(list(problem_of(data).scorers), patience)
+        if results["kept_step"] == 1 and args.warmup_steps:
+            logger.warning(
+                "The model that is kept is untrained: it is that of the first update, whose rate the warm-up makes 0. "
+                "For so few rows, lower --total_batch_size or raise --num_train_epochs."
+            )
         run.save_model()
         curve = plot_learning_curve(run.trainer.state.log_history, "task_loss", _judged_by(args, data))
         run.folder.write(CURVE, curve.savefig)
