@@ -20,7 +20,7 @@ COMMANDS = {
     "transfer": "sweep the number of pre-trained blocks",
     "ablate": "run the paper's ablations",
     "convert": "bring an OpenAIGPT checkpoint over",
-    "export": "write a language model for transformers' OpenAIGPT",
+    "export": "write a model for CTranslate2, ONNX Runtime or transformers' OpenAIGPT",
     "upload": "publish a checkpoint to the Hub",
 }
 

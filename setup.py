@@ -3,7 +3,18 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 TEST_TOOLS = ["build", "mypy", "pytest", "pytest-xdist", "ruff", "tensorboard"]
-ECOSYSTEM = ["captum", "lm_eval", "minicons", "onnx", "onnxruntime", "onnxscript", "peft", "torchao", "trl"]
+ECOSYSTEM = [
+    "captum",
+    "ctranslate2",
+    "lm_eval",
+    "minicons",
+    "onnx",
+    "onnxruntime",
+    "onnxscript",
+    "peft",
+    "torchao",
+    "trl",
+]
 
 setup(
     name="modeling_gpt1",
@@ -35,7 +46,12 @@ setup(
         "torch>=2.9",
         "transformers>=5.10.1,<6",
     ],
-    extras_require={"lora": ["peft>=0.18"], "dev": TEST_TOOLS + ECOSYSTEM},
+    extras_require={
+        "lora": ["peft>=0.18"],
+        "ctranslate2": ["ctranslate2>=4.8"],
+        "onnx": ["onnx>=1.16", "onnxruntime>=1.20"],
+        "dev": TEST_TOOLS + ECOSYSTEM,
+    },
     entry_points={"console_scripts": ["gpt1 = gpt1_command:main"]},
     classifiers=["Programming Language :: Python :: 3", "Topic :: Scientific/Engineering :: Artificial Intelligence"],
 )

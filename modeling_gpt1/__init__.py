@@ -62,7 +62,7 @@ _MODULES = {
     "convert": "hub.conversion",
     "demo": "tour",
     "evaluate": "inference.evaluation",
-    "export": "hub.conversion",
+    "export": "hub.exporting",
     "finetune": "training.finetuning",
     "generate": "inference.generation",
     "perplexity": "inference.perplexity",
@@ -79,7 +79,8 @@ _MODULES = {
 if TYPE_CHECKING:
     from .analysis.experiments import ablate, reproduce, transfer
     from .analysis.zero_shot import zero_shot
-    from .hub.conversion import convert, export
+    from .hub.conversion import convert
+    from .hub.exporting import export
     from .hub.publishing import upload
     from .inference.evaluation import evaluate
     from .inference.generation import generate

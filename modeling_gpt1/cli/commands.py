@@ -131,7 +131,7 @@ def _train_tokenizer(function: Function, keywords: Keywords) -> None:
 
 def _notes(function: Function, keywords: Keywords) -> None:
     notes = function(**keywords)
-    title = " What is lost:" if function.__name__ == "export" else ""
+    title = " What is lost:" if function.__name__ == "export" and keywords.get("format", "openai") == "openai" else ""
     _show([f"Wrote {keywords['output_dir']}.{title}", *(f"- {note}" for note in notes)])
 
 
@@ -202,6 +202,12 @@ SUBCOMMANDS = {
     "transfer": Subcommand(_table, ("--tasks rte --layers 0 6 12 --output_dir out/paper",)),
     "ablate": Subcommand(_table, ("--tasks rte --output_dir out/paper",)),
     "convert": Subcommand(_notes, ("--model my-openai-gpt --output_dir out/converted",)),
-    "export": Subcommand(_notes, ("--model out/gpt1 --output_dir out/plain",)),
+    "export": Subcommand(
+        _notes,
+        (
+            "--model out/tickets --format onnx --quantization int8 --input_file new.csv --output_dir out/served",
+            "--format ctranslate2 --quantization int8 --output_dir out/writer",
+        ),
+    ),
     "upload": Subcommand(_upload, ("out/tickets --repo_id USER/tickets --dry_run",), "FOLDER", "checkpoint"),
 }

@@ -7,7 +7,7 @@ from pathlib import Path
 from tokenizers import Tokenizer
 from transformers import OpenAIGPTConfig, OpenAIGPTLMHeadModel, PreTrainedConfig, TokenizersBackend
 
-from ..inference.loading import Model, as_checkpoint, load_config, load_tokenizer, load_weights, locate
+from ..inference.loading import load_config, load_tokenizer, load_weights, locate
 from ..interface import PathLike, subcommand
 from ..model import architecture_gpt1
 from ..model.architecture_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice
@@ -33,22 +33,6 @@ def convert(model: PathLike = RELEASED_MODEL, *, output_dir: PathLike, tokenizer
     with claim(output_dir, is_writer=True) as folder:
         folder.check_empty()
         return _convert(source, folder.path, vocabulary)
-
-
-@subcommand()
-def export(model: Model = RELEASED_MODEL, *, output_dir: PathLike) -> list[str]:
-    """Write a language model that transformers' own OpenAIGPTLMHeadModel loads, with no remote code.
-
-    It returns notes on what is lost.
-
-    Args:
-        model: a folder or a Hub id
-            Or a loaded model or a (model, tokenizer) pair.
-        output_dir: a new or empty folder
-    """
-    with as_checkpoint(model) as source, claim(output_dir, is_writer=True) as folder:
-        folder.check_empty()
-        return _export(source, folder.path)
 
 
 def _convert(source: str, folder: Path, vocabulary: str | None) -> list[str]:
@@ -89,7 +73,8 @@ def _convert(source: str, folder: Path, vocabulary: str | None) -> list[str]:
     return notes
 
 
-def _export(source: str, folder: Path) -> list[str]:
+def write_openai(source: str, folder: Path) -> list[str]:
+    """Write a language model that transformers loads with no code of ours. Return what is lost."""
     config, tokenizer = load_config(source), load_tokenizer(source, task_tokens=False)
     if config.lstm_size or config.intermediate_size != 4 * config.hidden_size:
         raise ValueError(

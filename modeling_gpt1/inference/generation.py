@@ -89,7 +89,7 @@ def generate(
     else:
         refuse("needs a --temperature above 0", top_k=top_k, top_p=top_p, num_return_sequences=count > 1)
 
-    language_model, tokenizer = load_language_model(model)
+    language_model, tokenizer = load_language_model(model, takes_exports=True)
     ids = tokenizer.encode(prompt, add_special_tokens=False, verbose=False) or [tokenizer.newline_token_id]
     if len(ids) >= (limit := language_model.config.max_position_embeddings):
         logger.warning(f"The prompt has {len(ids):,} tokens, and the context {limit}. The model reads only its end.")

@@ -13,10 +13,12 @@ from ..data.encoders import count_tokens
 from ..data.tables.columns import ColumnOptions, Roles, has_pair
 from ..data.tables.readers import Table
 from ..data.transformations import ONE_CLASS, SCORES, TRANSFORMATIONS, Transformation
+from ..extras import import_extra
 from ..model.architecture_gpt1 import GPT1ForMultipleChoice, GPT1ForSequenceClassification
 from ..model.configuration_gpt1 import GPT1Config
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from . import loading
+from .engines import Engine, is_export, open_export
 from .loading import Model
 
 logger = logging.getLogger(__name__)
@@ -38,10 +40,11 @@ class Head:
         model, tokenizer = (
             _open(loading.locate(source), transform) if loading.is_name(source) else loading.unpack(source)
         )
-        heads = [module for module in model.modules() if isinstance(module, tuple(_HEADS.values()))]
+        kinds = [_head_class(model.config) or Engine] if isinstance(model, Engine) else map(type, model.modules())
+        heads = [kind for kind in kinds if issubclass(kind, tuple(_HEADS.values()))]
         if not heads:
             raise ValueError(f"The {type(model).__name__} has no task head. Train one with `gpt1 finetune`.")
-        has_choices = isinstance(heads[0], GPT1ForMultipleChoice)
+        has_choices = issubclass(heads[0], GPT1ForMultipleChoice)
         fitting = [
             name
             for name, each in TRANSFORMATIONS.items()
@@ -120,6 +123,8 @@ def _head_class(config: GPT1Config) -> Any:
 
 
 def _open(name: str, transform: str | None) -> tuple[Any, GPT1Tokenizer]:
+    if is_export(name):
+        return open_export(name), loading.load_tokenizer(name)
     if base := loading.adapter_base(name):
         model, tokenizer = _open_adapter(name, base, transform)
     elif head_class := _head_class(loading.load_config(name)):
@@ -133,7 +138,7 @@ def _open(name: str, transform: str | None) -> tuple[Any, GPT1Tokenizer]:
 
 def _open_adapter(name: str, base: str, transform: str | None) -> tuple[Any, GPT1Tokenizer]:
     """PEFT saves no config of the model. Unless there is one beside the adapter, its head's shape has to tell."""
-    peft = loading.import_peft(f"The adapter {name}")
+    peft = import_extra("peft", f"The adapter {name}")
     loading.check_files(Path(name))
     has_config = Path(name, "config.json").exists()
     config, base_head = loading.load_config(name if has_config else base), _head_class(loading.load_config(base))

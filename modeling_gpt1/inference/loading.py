@@ -1,6 +1,5 @@
 """Opens what a user calls a model: a folder, a Hub id, a PEFT adapter, or something already loaded."""
 
-import importlib.util
 import logging
 import os
 import tempfile
@@ -16,17 +15,22 @@ from torch import nn
 from transformers import PreTrainedModel
 from transformers.utils import find_adapter_config_file
 
+from ..extras import import_extra
 from ..files import read_json
 from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.configuration_gpt1 import GPT1Config
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..quiet import not_logging
+from .engines import is_export, open_export
 
 logger = logging.getLogger(__name__)
 
 Model: TypeAlias = str | os.PathLike[str] | nn.Module | tuple[nn.Module, GPT1Tokenizer]
 _HEAD_WEIGHTS = ("classifier.", "qa_outputs.", "lm_head.")
 _JSON_FILES = ("config", "generation_config", "tokenizer", "tokenizer_config", "adapter_config")
+_ONLY_SOME_TAKE_EXPORTS = (
+    "{} is an export, which generate, predict and evaluate take. Name the model that it came from."
+)
 _tokenizers: weakref.WeakKeyDictionary[nn.Module, GPT1Tokenizer] = weakref.WeakKeyDictionary()
 
 
@@ -115,12 +119,6 @@ def _some(names: list[str]) -> str:
     return ", ".join(names[:5]) + ", ..." * (len(names) > 5)
 
 
-def import_peft(purpose: str) -> Any:
-    if importlib.util.find_spec("peft") is None:
-        raise ImportError(f'{purpose} needs peft, which the extra "lora" installs: pip install peft')
-    return importlib.import_module("peft")
-
-
 def adapter_base(checkpoint: str) -> str | None:
     """The model that a PEFT adapter goes on. None for a whole model."""
     if Path(checkpoint, "model.safetensors").exists() or not (found := find_adapter_config_file(checkpoint)):
@@ -132,7 +130,7 @@ def adapter_base(checkpoint: str) -> str | None:
 
 def add_adapter(model: PreTrainedModel, checkpoint: str) -> Any:
     with naming_damage(checkpoint):
-        return import_peft(f"The adapter {checkpoint}").PeftModel.from_pretrained(model, checkpoint)
+        return import_extra("peft", f"The adapter {checkpoint}").PeftModel.from_pretrained(model, checkpoint)
 
 
 def has_tokenizer(checkpoint: str) -> bool:
@@ -160,8 +158,14 @@ def unpack(loaded: Any) -> tuple[Any, GPT1Tokenizer]:
     return model, tokenizer
 
 
-def load_language_model(model: Model) -> tuple[GPT1ForCausalLM, GPT1Tokenizer]:
+def load_language_model(model: Model, takes_exports: bool = False) -> tuple[GPT1ForCausalLM, GPT1Tokenizer]:
     """Any checkpoint holds one: a task head's output layer is its embeddings too."""
+    if is_name(model) and is_export(name := locate(model)):
+        if not takes_exports:
+            raise ValueError(_ONLY_SOME_TAKE_EXPORTS.format(name))
+        if not (engine := open_export(name)).can_generate():
+            raise ValueError(f"{name} holds a task head alone. To generate, export with --format ctranslate2.")
+        return engine, load_tokenizer(name, task_tokens=False)  # type: ignore[return-value]
     if not is_name(model):
         loaded, tokenizer = unpack(model)
         if not loaded.can_generate():
@@ -183,7 +187,9 @@ def load_language_model(model: Model) -> tuple[GPT1ForCausalLM, GPT1Tokenizer]:
 def as_checkpoint(model: Model, flag: str = "--model") -> Iterator[str]:
     """The name of a whole model, for work that changes it. A loaded one is saved for the while, and stays as it is."""
     if is_name(model):
-        if adapter_base(name := locate(model, flag)):
+        if is_export(name := locate(model, flag)):
+            raise ValueError(_ONLY_SOME_TAKE_EXPORTS.format(name))
+        if adapter_base(name):
             raise ValueError(f"{name} is a PEFT adapter. Merge it with merge_and_unload(), and save the result.")
         yield name
         return

@@ -9,7 +9,8 @@ import torch
 from transformers import PreTrainedModel
 
 from ..data.task_data import TaskData
-from ..inference.loading import import_peft, load_config, load_weights
+from ..extras import import_extra
+from ..inference.loading import load_config, load_weights
 from ..interface import refuse
 from ..model.checkpoints_gpt1 import LINEAR_NAMES
 from ..model.configuration_gpt1 import GPT1Config
@@ -45,7 +46,7 @@ class InitialModel:
             refuse("does not go with --lora_rank, which adapts the whole checkpoint", **others)
             if config.lstm_size:
                 raise ValueError("--lora_rank adapts a Transformer's layers, and this model is an LSTM.")
-            import_peft("--lora_rank")
+            import_extra("peft", "--lora_rank")
 
     def load(self, data: TaskData) -> PreTrainedModel:
         """New weights come from torch's global generator."""
@@ -85,6 +86,6 @@ class InitialModel:
     def with_adapter(self, model: PreTrainedModel) -> Any:
         if not self.lora_rank:
             return model
-        peft = import_peft("--lora_rank")
+        peft = import_extra("peft", "--lora_rank")
         shape = {"r": self.lora_rank, "lora_alpha": 2 * self.lora_rank, "target_modules": list(LINEAR_NAMES.values())}
         return peft.get_peft_model(model, peft.LoraConfig(task_type="SEQ_CLS", **shape))
