@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import OpenAIGPTConfig, OpenAIGPTLMHeadModel
 
-from benchmarks import int8, speed
+from benchmarks import serving, speed
 from benchmarks.contenders import CONTENDERS, collate, load
 from benchmarks.workloads import WORKLOADS, generated_examples, real_examples
 from modeling_gpt1 import GPT1Config
@@ -49,10 +49,12 @@ def test_a_run_prints_and_writes_its_figures(source, tmp_path, capsys):
     assert (tmp_path / "speed.png").exists()
 
 
-def test_each_int8_scheme_scores_the_same_text(base, tmp_path, capsys):
-    novel = tmp_path / "novel.txt"
-    novel.write_text("It was late.\n\nShe opened the door.\n")
-    int8.main(["--novel", str(novel), "--model", str(base)])
-    rows = [line.rsplit(maxsplit=4) for line in capsys.readouterr().out.splitlines()[1:]]
-    assert [row[0] for row in rows] == list(int8.SCHEMES)
-    assert [float(row[3]) for row in rows] == pytest.approx([float(rows[0][3])] * 3, rel=0.1)
+def test_the_engines_do_the_work_that_torch_does(base, book, classifier, tmp_path):
+    flags = {"model": base, "novel": book, "classifier": classifier, "rows": classifier.with_name("train.csv")}
+    serving.main([f"--{name}={value}" for name, value in (flags | {"rounds": 1, "output_dir": tmp_path}).items()])
+    generation, prediction = read_json(tmp_path / "serving.json").values()
+    assert generation["ctranslate2 fp32"]["same text"]
+    assert [row["perplexity"] for row in generation.values()] == pytest.approx(
+        [generation["torch fp32"]["perplexity"]] * 3, rel=0.02
+    )
+    assert prediction["onnx fp32"]["% unchanged"] == 100

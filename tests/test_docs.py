@@ -29,6 +29,7 @@ def _readers_folder(base, classifier, book, tmp_path, monkeypatch):
     }.items():
         shutil.copytree(model, tmp_path / name)
     pd.DataFrame(tickets()).to_csv(tmp_path / "tickets.csv", index=False)
+    shutil.copy(classifier.with_name("train.csv"), tmp_path / "reviews.csv")
     (tmp_path / "diary.txt").write_text(book.read_text()[:5000])
     monkeypatch.chdir(tmp_path)
 
@@ -36,7 +37,7 @@ def _readers_folder(base, classifier, book, tmp_path, monkeypatch):
 @pytest.mark.usefixtures("_readers_folder")
 @pytest.mark.parametrize("page", [*filter(snippets, PAGES)], ids=lambda page: page.name)
 def test_a_pages_python_runs(page):
-    if page.name == "ecosystem.md":
+    if page.name in ("ecosystem.md", "serving.md"):
         pytest.importorskip("trl", reason="the oldest libraries are installed without the ecosystem")
     names = {}
     for number, snippet in enumerate(snippets(page), 1):

@@ -24,6 +24,30 @@ def _copy(spec: Any, layer: Any) -> None:
             setattr(spec, name, _array(tensor))
 
 
+def _fold_in(decoder: Any, smoothed: dict[str, Smoothed]) -> None:
+    """CTranslate2 has no place for the smoothing, so the layers around each projection take on what they can.
+
+    A norm's output also feeds the residual sum. It can be centred, if the branch adds the centre back, but not scaled.
+    """
+    offsets = decoder.position_encodings.encodings  # of what the next projection reads
+    for index, layer in enumerate(decoder.layer):
+        (qkv, out), mlp = layer.self_attention.linear, layer.ffn
+        for name, first, last, norm in (
+            ("attention.qkv_proj", qkv, out, layer.self_attention.layer_norm),
+            ("mlp.up_proj", mlp.linear_0, mlp.linear_1, mlp.layer_norm),
+        ):
+            shift, _, _, first.bias = map(_array, smoothed[f"layers.{index}.{name}"])
+            offsets -= shift
+            if last is out:  # attention averages the values, so they can be centred and scaled
+                centre, scale, out.weight, out.bias = map(_array, smoothed[f"layers.{index}.attention.out_proj"])
+                qkv.weight[-len(scale) :] /= scale[:, None]
+                qkv.bias[-len(scale) :] = (qkv.bias[-len(scale) :] - centre) / scale
+            last.bias += shift
+            offsets = norm.beta
+    shift, scale, decoder.projection.weight, decoder.projection.bias = map(_array, smoothed["lm_head"])
+    norm.gamma, norm.beta = norm.gamma / scale, (norm.beta - shift) / scale  # the last one feeds nothing else
+
+
 @torch.no_grad()
 def write_ctranslate2(
     model: GPT1ForCausalLM, tokenizer: GPT1Tokenizer, folder: Path, smoothed: dict[str, Smoothed] | None
@@ -44,11 +68,9 @@ def write_ctranslate2(
         _copy(theirs.ffn.linear_0, block.mlp.up_proj)
         _copy(theirs.ffn.linear_1, block.mlp.down_proj)
         _copy(theirs.ffn.layer_norm, block.mlp_norm)
-    _copy(decoder.projection, smoothed["lm_head"] if smoothed else model.lm_head)
-    if smoothed:  # only the last norm feeds no residual sum, and so can take on the smoothing
-        norm, (shift, scale, *_) = model.model.layers[-1].mlp_norm, smoothed["lm_head"]
-        last = decoder.layer[-1].ffn.layer_norm
-        last.gamma, last.beta = _array(norm.weight / scale), _array((norm.bias - shift) / scale)
+    _copy(decoder.projection, model.lm_head)
+    if smoothed:
+        _fold_in(decoder, smoothed)
 
     spec.register_vocabulary(vocabulary(tokenizer, config))
     spec.config.layer_norm_epsilon = config.layer_norm_eps

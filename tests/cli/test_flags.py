@@ -338,7 +338,17 @@ CASES = {
         refused("model", "@base"),
         changes("tokenizer", "@vocabulary"),
     ],
-    "export": [*MODEL, *OUTPUT_DIR],
+    "export": [
+        *MODEL,
+        *OUTPUT_DIR,
+        changes("format", "onnx"),
+        changes("quantization", "int8", format="onnx"),
+        refused("quantization", "int8"),
+        changes("DATA", "@rows.csv", format="onnx"),
+        refused("DATA", "@rows.csv"),
+        changes("text_column", "more", format="onnx", DATA="@wide.csv"),
+        refused("text_column", "text"),
+    ],
     "upload": [
         *(changes("checkpoint", "@base"), changes("repo_id", "user/other"), refused("repo_id", "name")),
         *(changes("revision", "draft"), changes("license", "apache-2.0")),
@@ -457,6 +467,10 @@ def test_a_flag_changes_what_happens(command, case, attempt, gpt1, usual_runs, t
 @each_case(is_refused=True)
 def test_a_flag_is_refused_before_any_work(command, case, attempt, gpt1, tmp_path):
     message = attempt(command, case.context | {case.flag: case.value}, tmp_path / "out", fails=True)
-    culprits = [case.flag, str(case.value).strip("@[]'").replace("OUT", "").split("'")[0], *case.context]
+    culprits = [
+        case.flag.replace("DATA", "input_file"),
+        str(case.value).strip("@[]'").replace("OUT", "").split("'")[0],
+        *case.context,
+    ]
     assert any(culprit in message for culprit in culprits), message
     assert not (tmp_path / "out").exists()
