@@ -12,6 +12,7 @@ from transformers.modeling_outputs import CausalLMOutput
 from ..extras import import_extra
 from ..model.configuration_gpt1 import GPT1Config
 from ..model.tokenization_gpt1 import GPT1Tokenizer
+from .decoding import decode
 
 ONNX_FILE, CTRANSLATE2_FILE = "model.onnx", "model.bin"
 CONFIG_FILE = "gpt1_config.json"  # CTranslate2 has a config.json of its own
@@ -48,27 +49,9 @@ class OnnxModel(Engine):
         inputs = {"input_ids": input_ids.reshape(shape).numpy(), "attention_mask": mask.reshape(shape).numpy()}
         return CausalLMOutput(logits=torch.from_numpy(self.session.run(["logits"], inputs)[0]))
 
-    def generate(
-        self, ids: Tensor, max_new_tokens: int, streamer: Any, repetition_penalty: float, **how: Any
-    ) -> Tensor:
+    def generate(self, ids: Tensor, **options: Any) -> Tensor:
         """The graph has no cache, so it reads the whole text for each token."""
-        steps = [transformers.RepetitionPenaltyLogitsProcessor(repetition_penalty)]
-        if how["do_sample"]:
-            steps += [transformers.TemperatureLogitsWarper(how["temperature"])]
-            steps += [transformers.TopKLogitsWarper(how["top_k"] or self.config.vocab_size)]
-            steps += [transformers.TopPLogitsWarper(how["top_p"])]
-        start, ends = ids.shape[1], torch.tensor(self.config.eos_token_id)
-        if streamer:
-            streamer.put(ids)
-        while ids.shape[1] < start + max_new_tokens and not torch.isin(ids[:, start:], ends).any(dim=1).all():
-            scores = transformers.LogitsProcessorList(steps)(ids, self(ids).logits[:, -1])
-            chosen = scores.softmax(dim=-1).multinomial(1) if how["do_sample"] else scores.argmax(dim=-1, keepdim=True)
-            ids = torch.cat([ids, chosen], dim=1)
-            if streamer:
-                streamer.put(chosen)
-        if streamer:
-            streamer.end()
-        return ids
+        return decode(lambda text: self(text).logits[:, -1], ids, self.config.eos_token_id, **options)
 
 
 class CTranslate2Model(Engine):

@@ -14,6 +14,7 @@ from ..interface import Positive, refuse, subcommand
 from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..model.tokenization_gpt1 import GPT1Tokenizer
+from .decoding import Steps, decode, is_plain
 from .loading import Model, evaluating, input_device, load_language_model
 
 logger = logging.getLogger(__name__)
@@ -120,6 +121,9 @@ def _continue(model: GPT1ForCausalLM, prompts: Tensor, new_tokens: int, options:
     while (left := start + new_tokens - ids.shape[1]) and not torch.isin(ids[:, start:], ends).any(dim=1).all():
         window = ids if ids.shape[1] < limit else ids[:, -int(_KEPT_SHARE * limit) :]
         room, mask = min(left, limit - window.shape[1]), torch.ones_like(window)
-        written = model.generate(window, attention_mask=mask, max_new_tokens=room, use_cache=has_cache, **options)
+        if is_plain(model):
+            written = decode(Steps(model, window.shape[1] + room), window, ends.tolist(), room, **options)
+        else:
+            written = model.generate(window, attention_mask=mask, max_new_tokens=room, use_cache=has_cache, **options)
         ids = torch.cat([ids, written[:, window.shape[1] :]], dim=1)
     return [row[torch.isin(row, ends).cumsum(dim=0) == 0].tolist() for row in ids[:, start:]]

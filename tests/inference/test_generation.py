@@ -37,3 +37,20 @@ def test_several_texts_differ_and_a_seed_repeats_them(base, language_model):
     assert first == again
     assert len(set(first)) == 3
     assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize(
+    "options", [{"num_return_sequences": 3}, {"top_k": 0, "top_p": 0.7, "repetition_penalty": 2}], ids=str
+)
+def test_the_bare_loop_writes_what_the_models_generate_does_and_gives_way_to_a_hook(
+    options, language_model, monkeypatch
+):
+    for parameter in language_model.requires_grad_(False).parameters():
+        parameter += 0.3 * torch.randn_like(parameter) * (parameter.ndim == 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(type(language_model), "generate", None)
+        bare = generate("the cat", model=language_model, seed=0, max_new_tokens=80, **options)
+    calls = []
+    language_model.model.layers[0].mlp.register_forward_hook(lambda *_: calls.append(None))
+    assert generate("the cat", model=language_model, seed=0, max_new_tokens=80, **options) == bare
+    assert len(calls) > 10
