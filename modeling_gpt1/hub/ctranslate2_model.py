@@ -61,7 +61,8 @@ def write_ctranslate2(
     decoder.scale_embeddings = False
     decoder.embeddings.weight = _array(model.model.embed_tokens.weight)
     decoder.position_encodings.encodings = _array(model.model.embed_positions.weight)
-    for theirs, block in zip(decoder.layer, model.model.layers, strict=True):
+    blocks: Any = model.model.layers
+    for theirs, block in zip(decoder.layer, blocks, strict=True):
         _copy(theirs.self_attention.linear[0], block.attention.qkv_proj)
         _copy(theirs.self_attention.linear[1], block.attention.out_proj)
         _copy(theirs.self_attention.layer_norm, block.attention_norm)

@@ -74,7 +74,7 @@ class _Writer:
         return self.g.LayerNormalization(x, layer.weight, layer.bias, epsilon=layer.eps)
 
     def other_order(self, ids: Value, positions: Value, last: Value) -> Value:
-        """Each token's position in `<start> b <delim> a <extract>`. Attention goes by positions, so none has to move."""
+        """Each token's position in `<start> b <delim> a <extract>`. Attention goes by positions, so none moves."""
         g = self.g
         is_delimiter = g.Equal(ids, self.config.sep_token_id)
         delimiter = g.ReduceMax(g.Where(is_delimiter, positions, 0), [2])

@@ -69,7 +69,9 @@ class Steps:
     def __init__(self, model: GPT1ForCausalLM, length: int) -> None:
         self.model, self.length = model, length
         self.cache: list[Tensor] = []  # each (2, batch, heads, length, head_dim)
-        self.weights = [[tuple(layer.parameters()) for layer in _layers(block)] for block in model.model.layers]
+        self.weights: list[Any] = [
+            [tuple(layer.parameters()) for layer in _layers(block)] for block in model.model.layers
+        ]
 
     @torch.inference_mode()
     def __call__(self, ids: Tensor) -> Tensor:
@@ -92,6 +94,6 @@ class Steps:
         return self.model.lm_head(h)
 
 
-def _layers(block: GPT1Block) -> tuple[nn.Module, ...]:
+def _layers(block: Any) -> tuple[nn.Module, ...]:
     attention, mlp = block.attention, block.mlp
     return attention.qkv_proj, attention.out_proj, block.attention_norm, mlp.up_proj, mlp.down_proj, block.mlp_norm

@@ -83,7 +83,7 @@ def finetune(
         max_length: cut each example to this many tokens; default: the context
         lora_rank: train LoRA adapters of this rank, by default at a rate of 5e-4
         seeds: a run for each of these; the best by validation is kept
-        lm_loss_weight: of the auxiliary loss, which 0 drops; default: 0.5
+        lm_loss_weight: of the auxiliary loss, which 0 drops; default: 0.5, and 0 with LoRA
         transfer_layers: load the embeddings and this many blocks; the others start anew
         from_scratch: no pre-training: take only the shape and the vocabulary
         freeze_backbone: train the linear layer alone

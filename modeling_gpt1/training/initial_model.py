@@ -51,9 +51,11 @@ class InitialModel:
 
     def load(self, data: TaskData) -> PreTrainedModel:
         """New weights come from torch's global generator."""
-        weight = GPT1Config.lm_loss_weight if self.lm_loss_weight is None else self.lm_loss_weight
+        # Under LoRA the task tokens' embeddings are fixed, and predicting them would take up the adapters.
+        usual = 0.0 if self.freeze_backbone or self.lora_rank else GPT1Config.lm_loss_weight
+        weight = usual if self.lm_loss_weight is None else self.lm_loss_weight
         settings = data.transformation.head_config(data.labels, data.problem_type)
-        settings |= {"input_columns": data.columns, "lm_loss_weight": 0.0 if self.freeze_backbone else weight}
+        settings |= {"input_columns": data.columns, "lm_loss_weight": weight}
         config, head = load_config(self.model, **settings), data.transformation.head
         if self.from_scratch:
             model = head(config)
