@@ -10,7 +10,8 @@ import torch
 from transformers import PreTrainedModel
 
 from ..data.task_data import TaskData
-from ..inference.loading import import_peft, load_config, load_weights
+from ..extras import import_extra
+from ..inference.loading import load_config, load_weights
 from ..interface import refuse
 from ..model.checkpoints_gpt1 import LINEAR_NAMES
 from ..model.configuration_gpt1 import GPT1Config
@@ -46,13 +47,15 @@ class InitialModel:
             refuse("does not go with --lora_rank, which adapts the whole checkpoint", **others)
             if config.lstm_size:
                 raise ValueError("--lora_rank adapts a Transformer's layers, and this model is an LSTM.")
-            import_peft("--lora_rank")
+            import_extra("peft", "--lora_rank")
 
     def load(self, data: TaskData) -> PreTrainedModel:
         """New weights come from torch's global generator."""
-        weight = GPT1Config.lm_loss_weight if self.lm_loss_weight is None else self.lm_loss_weight
+        # Under LoRA the task tokens' embeddings are fixed, and predicting them would take up the adapters.
+        usual = 0.0 if self.freeze_backbone or self.lora_rank else GPT1Config.lm_loss_weight
+        weight = usual if self.lm_loss_weight is None else self.lm_loss_weight
         settings = data.transformation.head_config(data.labels, data.problem_type)
-        settings |= {"input_columns": data.columns, "lm_loss_weight": 0.0 if self.freeze_backbone else weight}
+        settings |= {"input_columns": data.columns, "lm_loss_weight": weight}
         config, head = load_config(self.model, **settings), data.transformation.head
         if self.from_scratch:
             model = head(config)
@@ -86,7 +89,7 @@ class InitialModel:
     def with_adapter(self, model: PreTrainedModel) -> Any:
         if not self.lora_rank:
             return model
-        peft = import_peft("--lora_rank")
+        peft = import_extra("peft", "--lora_rank")
         shape = {"r": self.lora_rank, "lora_alpha": 2 * self.lora_rank, "target_modules": list(LINEAR_NAMES.values())}
         if Path(self.model).is_dir():  # each checkpoint names its base
             model.name_or_path = str(Path(self.model).resolve())
