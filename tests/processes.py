@@ -4,8 +4,8 @@ import multiprocessing
 import os
 import socket
 
-_context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(
+context = multiprocessing.get_context("forkserver")
+context.set_forkserver_preload(
     ["modeling_gpt1.cli.main", "modeling_gpt1.training.finetuning", "modeling_gpt1.training.pretraining", "pytest"]
 )
 
@@ -26,7 +26,7 @@ def run_processes(count, function, *args):
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
     ranks = [shared | {"RANK": rank, "LOCAL_RANK": rank} for rank in range(count)] if count > 1 else [{}]
     environments = [dict(os.environ) | {name: str(value) for name, value in own.items()} for own in ranks]
-    processes = [_context.Process(target=_enter, args=(own, function, args)) for own in environments]
+    processes = [context.Process(target=_enter, args=(own, function, args)) for own in environments]
     for process in processes:
         process.start()
     for process in processes:

@@ -9,6 +9,7 @@ from benchmarks.contenders import CONTENDERS, collate, load
 from benchmarks.workloads import WORKLOADS, generated_examples, real_examples
 from modeling_gpt1 import GPT1Config
 
+from . import processes
 from .tiny import read_json
 
 
@@ -40,7 +41,9 @@ def test_real_examples_fit_the_model(base, tokenizer, data_dir, name):
     assert max(len(row) for rows in examples for row in rows) <= tokenizer.model_max_length
 
 
-def test_a_run_prints_and_writes_its_figures(source, tmp_path, capsys):
+def test_a_run_prints_and_writes_its_figures(source, tmp_path, capsys, monkeypatch):
+    # A process has one fork server, which must keep the imports that the other tests need.
+    monkeypatch.setattr(processes.context, "set_forkserver_preload", lambda _: None)
     speed.main(["--model", source, "--workloads", "stsb", "generation", "--output_dir", str(tmp_path)])
     report = read_json(tmp_path / "speed.json")
     assert "Batches: generated" in capsys.readouterr().out

@@ -29,6 +29,7 @@ def flags(base, classifier, tmp_path):
 @pytest.fixture
 def library_warnings(caplog):
     """transformers' logger does not pass its records on."""
+    caplog.set_level(logging.WARNING, "transformers")  # which importing minicons raises
     logging.getLogger("transformers").addHandler(caplog.handler)
     yield caplog
     logging.getLogger("transformers").removeHandler(caplog.handler)
