@@ -89,8 +89,9 @@ class Steps:
             parts = linear(h, *qkv).view(shape).transpose(0, 1)
             cache[:, :, :, end - 1 : end] = parts[1:]
             mixed = F.scaled_dot_product_attention(parts[0], *cache[:, :, :, :end]).view_as(h)
-            n = F.layer_norm(h + linear(mixed, *out), width, *first_norm, eps)
-            h = F.layer_norm(n + linear(F.gelu(linear(n, *up), approximate="tanh"), *down), width, *second_norm, eps)
+            n = F.layer_norm(h + linear(mixed, *out), width, first_norm[0], first_norm[1], eps)
+            inner = F.gelu(linear(n, *up), approximate="tanh")
+            h = F.layer_norm(n + linear(inner, *down), width, second_norm[0], second_norm[1], eps)
         return self.model.lm_head(h)
 
 
