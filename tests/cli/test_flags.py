@@ -277,6 +277,7 @@ CASES = {
             changes("model", "@other", config=None, tokenizer=None),
             refused("model", "@base"),
         ),
+        *(changes("dropout", "false", config="@lstm.json"), changes("recipe", "fast")),
         *(changes("config", "@lstm.json"), refused("config", "nosuch"), changes("cache_dir", "OUT/cache")),
         *(changes("recipe", "adapt", config=None, model="@base"), refused("recipe", "adapt")),
         *(changes("tokenizer", "@vocabulary"), refused("tokenizer", "@vocabulary", config=None, model="@base")),
