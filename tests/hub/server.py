@@ -142,7 +142,7 @@ class _Handler(BaseHTTPRequestHandler):
         objects = json.loads(self.body)["objects"]
         for new in (item for item in objects if item["oid"] not in self.hub.objects):
             new["actions"] = {"upload": {"href": f"{self.hub.url}/storage/{new['oid']}"}}
-        self.reply({"transfer": "basic", "objects": objects})
+        self.reply({"transfer": "xet" if "xet" in self.hub.faults else "basic", "objects": objects})
 
     def store(self, oid):
         self.hub.objects[oid] = self.body
