@@ -205,7 +205,8 @@ def _explained(repo_id: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        cause = error.__cause__ if isinstance(error, RuntimeError) and error.__cause__ else error  # of a large file
+        is_wrapped = isinstance(error, RuntimeError) or isinstance(error.__cause__, HfHubHTTPError)  # for a large file
+        cause = error.__cause__ if is_wrapped and error.__cause__ else error
         said = _XET_STATUS.search(str(cause))  # Xet gives a status only in its message
         if not isinstance(cause, HfHubHTTPError) and said:
             reason = _REFUSALS.get(int(said[1]), "The Hub answered {status}.").format(repo=repo_id, status=said[1])
