@@ -12,7 +12,7 @@ from ..inference.results import RESULTS
 from ..interface import PathLike, Positive, subcommand
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..outputs import claim
-from ..training.checkpoints import list_checkpoints
+from ..training.checkpoints import list_checkpoints, step_of
 from .figures import plot_zero_shot
 from .heuristics import HEURISTICS, Splits, load_splits
 from .report import Row, report_files, write_report
@@ -71,7 +71,7 @@ def _stages(model: Model) -> list[tuple[int | None, Model]]:
     if not isinstance(model, str):
         return [(None, model)]
     saved = [path for path in list_checkpoints(model) if (path / "trainer_state.json").exists()]
-    stages: dict[int | None, Model] = {int(path.name.removeprefix("checkpoint-")): path for path in saved}
+    stages: dict[int | None, Model] = {step_of(path): path for path in saved}
     if saved and (Path(model) / RESULTS).exists():
         last = read_json(Path(model) / "trainer_state.json")["global_step"]
         stages[read_json(Path(model) / RESULTS).get("kept_step", last)] = model

@@ -160,8 +160,10 @@ def _open_adapter(name: str, base: str, transform: str | None) -> tuple[Any, GPT
         config.symmetric = given.symmetric
     model = loading.load_weights(head_class or GPT1ForSequenceClassification, base, new_head=bool(own), config=config)
 
-    if loading.has_tokenizer(name) or base_head:
-        tokenizer = loading.load_tokenizer(name if loading.has_tokenizer(name) else base)
+    if loading.has_tokenizer(name):
+        tokenizer = loading.load_tokenizer(name)
+    elif base_head:
+        tokenizer = loading.load_tokenizer(base)
     else:
         logger.warning(f"{name} has no tokenizer. Taking its base's, with task_tokens=True.")
         tokenizer = loading.load_tokenizer(base, task_tokens=True)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..model.kernels_gpt1 import linear
+from .devices import has_bf16
 
 _QUINTIC = (3.4445, -4.775, 2.0315)  # Muon's: steep at 0, and stays near 1 once it is there
 _ITERATIONS = 5
@@ -18,8 +19,7 @@ def orthogonalize(matrix: Tensor) -> Tensor:
         return orthogonalize(matrix.T).T
     a, b, c = _QUINTIC
     # Not bf16 everywhere, as in `torch.optim.Muon`: a CPU without it would be a hundred times slower.
-    has_bf16 = matrix.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
-    x = _unit(matrix).to(torch.bfloat16 if has_bf16 else torch.float32)  # (long, short)
+    x = _unit(matrix).to(torch.bfloat16 if matrix.is_cuda and has_bf16() else torch.float32)  # (long, short)
     for _ in range(_ITERATIONS):
         gram = linear(x.T, x.T)  # (short, short), symmetric
         x = a * x + linear(x, b * gram + c * linear(gram, gram))

@@ -4,13 +4,14 @@ import ast
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from ...interface import refuse
 from ..transformations import Transformation
 from .cells import from_json, read_text
 from .readers import Row, Table
+from .table import flag
 
 Roles = dict[str, list[str]]  # `text`, `text_pair`, `question` or `choices`, and its column or columns
 ProblemType = Literal["classification", "multi_label", "regression"]
@@ -37,24 +38,20 @@ _ITEM_THEN_SPACE = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[\w.]+)(\
 _FLAGS = {"text_pair": "text_pair_column", "question": "question_column", "choices": "choice_columns"}
 
 
-def _flag(help: str, default: Any = None) -> Any:
-    return field(default=default, metadata={"help": help})
-
-
 @dataclass(frozen=True)
 class ColumnOptions:
     """Names for columns that do not have the usual ones, and how to read the labels."""
 
-    text_column: str | None = _flag("the text, premise, first sentence or context")
-    text_pair_column: str | None = _flag("a second text: the hypothesis, or a title's body")
-    question_column: str | None = _flag("in multiple choice, the question after the context")
-    choice_columns: Sequence[str] | None = _flag("one column for each choice, or one that holds a list")
-    label_column: str | None = _flag("names, integers, scores or lists")
-    label_separator: str | None = _flag("what stands between several labels in one cell")
-    problem_type: ProblemType | None = _flag("classification, multi_label or regression; default: by the labels")
-    decimal: Decimal | None = _flag("the decimal mark in scores such as 3,800")
-    answer_format: AnswerFormat | None = _flag("how a label names its choice: text, letter, from_0 or from_1")
-    skip_empty: bool = _flag("skip and count rows with no text or no label", False)
+    text_column: str | None = flag("the text, premise, first sentence or context")
+    text_pair_column: str | None = flag("a second text: the hypothesis, or a title's body")
+    question_column: str | None = flag("in multiple choice, the question after the context")
+    choice_columns: Sequence[str] | None = flag("one column for each choice, or one that holds a list")
+    label_column: str | None = flag("names, integers, scores or lists")
+    label_separator: str | None = flag("what stands between several labels in one cell")
+    problem_type: ProblemType | None = flag("classification, multi_label or regression; default: by the labels")
+    decimal: Decimal | None = flag("the decimal mark in scores such as 3,800")
+    answer_format: AnswerFormat | None = flag("how a label names its choice: text, letter, from_0 or from_1")
+    skip_empty: bool = flag("skip and count rows with no text or no label", False)
 
 
 def _key(name: str) -> str:
@@ -69,13 +66,13 @@ def _find(table: Table, names: Sequence[str]) -> str | None:
     return None
 
 
-def _require(table: Table, flag: str, given: str | None, usual: Sequence[str]) -> str:
+def _require(table: Table, option: str, given: str | None, usual: Sequence[str]) -> str:
     if (column := _find(table, [given] if given else usual)) is not None:
         return column
-    wanted = f"column {given!r}" if given else f"{flag.removeprefix('--').split('_column')[0]} column"
+    wanted = f"column {given!r}" if given else f"{option.removeprefix('--').split('_column')[0]} column"
     raise ValueError(
         f"{table.name} has no {wanted}: its header is {[name[:40] for name in table.columns[:20]]}. Name it with "
-        f"{flag}. If that is not the header, pass --skip_rows, --delimiter or --column_names."
+        f"{option}. If that is not the header, pass --skip_rows, --delimiter or --column_names."
     )
 
 
@@ -87,9 +84,9 @@ def has_pair(table: Table, options: ColumnOptions) -> bool:
     return bool(options.text_pair_column) or any(_find(table, [a]) and _find(table, [b]) for a, b in _PAIRS)
 
 
-def find_text(table: Table, given: str | None, flag: str = "--text_column") -> str:
+def find_text(table: Table, given: str | None, option: str = "--text_column") -> str:
     """The one column of a table that is read as plain sentences."""
-    return _require(table, flag, given, [*_TEXTS, *table.columns * (len(table.columns) == 1)])
+    return _require(table, option, given, [*_TEXTS, *table.columns * (len(table.columns) == 1)])
 
 
 def find_texts(
