@@ -3,7 +3,7 @@ BIN := .venv/bin
 QUIET := --quiet --disable-pip-version-check
 INSTALL := $(BIN)/pip install $(QUIET) --constraint constraints.txt
 
-.PHONY: demo test test-oldest bench format
+.PHONY: demo test test-oldest bench bench-serving format
 
 demo: .venv/.package
 	$(BIN)/gpt1 demo
@@ -22,6 +22,9 @@ test-oldest: .venv-oldest/.installed
 # Flags go in ARGS. GPT1_DATA names the tasks' folder, for real batches.
 bench: .venv/.package
 	$(BIN)/python -m benchmarks.speed $(if $(GPT1_DATA),--data_dir "$(GPT1_DATA)") $(ARGS)
+
+bench-serving: .venv/.dev
+	$(BIN)/python -m benchmarks.serving $(ARGS)
 
 format: .venv/.dev
 	$(BIN)/ruff check --fix-only --quiet

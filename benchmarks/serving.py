@@ -1,13 +1,13 @@
 """Times generation and prediction in torch, CTranslate2 and ONNX Runtime, and shows what int8 costs in quality.
 
-python -m benchmarks.serving --novel FILE --classifier FOLDER --rows FILE
+make bench-serving ARGS="--novel FILE --classifier FOLDER --rows FILE"
 """
 
 import argparse
 import tempfile
 from collections.abc import Callable
 from functools import partial
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -27,10 +27,10 @@ from .measuring import timed
 _SCORED_BLOCKS, _SINGLE_TEXTS = 10, 20
 
 
-def exports(source: str, format: str, scratch: Path) -> dict[str, str]:
-    """The source itself, and its two exports."""
+def exports(source: str, formats: list[str], scratch: Path) -> dict[str, str]:
+    """The source itself, and its two exports in each format."""
     folders = {"torch fp32": source}
-    for quantization in (None, "int8"):
+    for format, quantization in product(formats, (None, "int8")):
         folder = folders[f"{format} {quantization or 'fp32'}"] = str(scratch / f"{format}-{quantization}")
         gpt1.export(source, output_dir=folder, format=format, quantization=quantization)  # type: ignore[arg-type]
     return folders
@@ -97,12 +97,11 @@ def main(argv: list[str] | None = None) -> None:
     report = {}
     with tempfile.TemporaryDirectory() as scratch:
         if flags.novel:
-            folders = exports(flags.model, "ctranslate2", Path(scratch))
+            folders = exports(flags.model, ["ctranslate2", "onnx"], Path(scratch, "generation"))
             report["generation"] = generation(folders, flags.novel, flags.rounds)
         if flags.rows:
-            report["prediction"] = prediction(
-                exports(flags.classifier, "onnx", Path(scratch)), flags.rows, flags.rounds
-            )
+            folders = exports(flags.classifier, ["onnx"], Path(scratch, "prediction"))
+            report["prediction"] = prediction(folders, flags.rows, flags.rounds)
     for title, results in report.items():
         print(f"\n{title}", pd.DataFrame.from_dict(results, orient="index").round(2).to_string(), sep="\n")
     write_json(flags.output_dir / "serving.json", report)

@@ -57,7 +57,8 @@ def test_the_engines_do_the_work_that_torch_does(base, book, classifier, tmp_pat
     serving.main([f"--{name}={value}" for name, value in (flags | {"rounds": 1, "output_dir": tmp_path}).items()])
     generation, prediction = read_json(tmp_path / "serving.json").values()
     assert generation["ctranslate2 fp32"]["same text"]
+    assert generation["onnx fp32"]["same text"]
     assert [row["perplexity"] for row in generation.values()] == pytest.approx(
-        [generation["torch fp32"]["perplexity"]] * 3, rel=0.02
+        [generation["torch fp32"]["perplexity"]] * 5, rel=0.02
     )
     assert prediction["onnx fp32"]["% unchanged"] == 100

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from ..data.tables.labelled import Rows
 from ..extras import import_extra
-from ..inference.engines import CONFIG_FILE, ONNX_FILE, open_export
+from ..inference.engines import CONFIG_FILE, GENERATOR_FILE, ONNX_FILE, open_export
 from ..inference.loading import Model, as_checkpoint, load_config, load_tokenizer, load_weights
 from ..interface import PathLike, refuse, subcommand
 from ..model import architecture_gpt1 as classes
@@ -17,6 +17,7 @@ from .calibration import smooth
 from .comparison import blocks, prepare_comparison, sample_sentences
 from .conversion import write_openai
 from .ctranslate2_model import write_ctranslate2
+from .onnx_generator import write_generator
 from .onnx_graph import write_onnx
 
 
@@ -38,7 +39,7 @@ def export(
         model: a folder or a Hub id
             Or a loaded model or a (model, tokenizer) pair.
         output_dir: a new or empty folder
-        format: openai, ctranslate2 to generate, or onnx to predict
+        format: openai, onnx to predict or generate, or ctranslate2 to generate
         quantization: int8, for an engine
         input_file: compare on this table or, for a language model, this .txt file
             Or a DataFrame, a Dataset or a list of rows.
@@ -78,6 +79,8 @@ def _for_engine(source: str, folder: Path, format: str, in_int8: bool, rows: Any
     smoothed = smooth(model, _calibration_rows(tokenizer, config.max_position_embeddings, kind)) if in_int8 else None
     if format == "onnx":
         write_onnx(model, folder / ONNX_FILE, smoothed)
+        if kind is classes.GPT1ForCausalLM:
+            write_generator(model, folder / GENERATOR_FILE, smoothed)
     else:
         write_ctranslate2(model, tokenizer, folder, smoothed)
     tokenizer.save_pretrained(folder)

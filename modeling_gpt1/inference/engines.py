@@ -1,5 +1,6 @@
 """Exported models, run by their engines behind the calls that `predict` and `generate` make of ours."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ from ..model.configuration_gpt1 import GPT1Config
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from .decoding import decode
 
-ONNX_FILE, CTRANSLATE2_FILE = "model.onnx", "model.bin"
+ONNX_FILE, GENERATOR_FILE, CTRANSLATE2_FILE = "model.onnx", "generator.onnx", "model.bin"
 CONFIG_FILE = "gpt1_config.json"  # CTranslate2 has a config.json of its own
+_CACHE_GROWTH = 32  # tokens: growing copies the cache, and each step reads the unused places too
 
 
 class Engine(nn.Module):
@@ -35,13 +37,23 @@ class Engine(nn.Module):
 class OnnxModel(Engine):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
-        runtime = import_extra("onnxruntime", f"The export {folder}")
-        options = runtime.SessionOptions()
+        self.runtime = import_extra("onnxruntime", f"The export {folder}")
+
+    @cached_property
+    def session(self) -> Any:
+        return self._open(ONNX_FILE)
+
+    @cached_property
+    def generator(self) -> Any:
+        return self._open(GENERATOR_FILE)
+
+    def _open(self, name: str) -> Any:
+        options, path = self.runtime.SessionOptions(), Path(self.name_or_path, name)
         options.intra_op_num_threads = torch.get_num_threads()
         try:
-            self.session = runtime.InferenceSession(folder / ONNX_FILE, options, ["CPUExecutionProvider"])
+            return self.runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
         except Exception as error:  # its kinds share no narrower base
-            raise ValueError(f"{folder / ONNX_FILE} does not load: {error}") from error
+            raise ValueError(f"{path} does not load: {error}") from error
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None, **options: Any) -> CausalLMOutput:
         mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
@@ -50,8 +62,31 @@ class OnnxModel(Engine):
         return CausalLMOutput(logits=torch.from_numpy(self.session.run(["logits"], inputs)[0]))
 
     def generate(self, ids: Tensor, **options: Any) -> Tensor:
-        """The graph has no cache, so it reads the whole text for each token."""
+        if Path(self.name_or_path, GENERATOR_FILE).exists():
+            return decode(_OnnxSteps(self.generator, len(ids)), ids, self.config.eos_token_id, **options)
+        # Earlier exports have no graph with a cache, so each token costs the whole text.
         return decode(lambda text: self(text).logits[:, -1], ids, self.config.eos_token_id, **options)
+
+
+class _OnnxSteps:
+    """The next token's logits, for a text that grows between calls."""
+
+    def __init__(self, session: Any, rows: int) -> None:
+        _, _, *past = session.get_inputs()
+        _, heads, _, head_dim = past[0].shape
+        self.session, self.names, self.seen = session, [each.name for each in past], 0
+        self.cache = np.zeros((len(past), rows, heads, 0, head_dim), np.float32)
+
+    def __call__(self, ids: Tensor) -> Tensor:
+        (rows, end), room = ids.shape, self.cache.shape[3]
+        mask = np.ones((rows, room + end - self.seen), np.int64)
+        mask[:, self.seen : room] = 0
+        inputs = {"input_ids": ids[:, self.seen :].numpy(), "attention_mask": mask}
+        logits, *new = self.session.run(None, inputs | dict(zip(self.names, self.cache, strict=True)))
+        if end > room:
+            self.cache = np.pad(self.cache, [(0, 0)] * 3 + [(0, end - room + _CACHE_GROWTH), (0, 0)])
+        self.cache[:, :, :, self.seen : end], self.seen = new, end
+        return torch.from_numpy(logits)
 
 
 class CTranslate2Model(Engine):
@@ -104,4 +139,4 @@ def is_export(checkpoint: str) -> bool:
 
 
 def open_export(checkpoint: str) -> Engine:
-    return (OnnxModel if Path(checkpoint, ONNX_FILE).exists() else CTranslate2Model)(Path(checkpoint))
+    return (OnnxModel if any(Path(checkpoint).glob("*.onnx")) else CTranslate2Model)(Path(checkpoint))

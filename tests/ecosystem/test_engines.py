@@ -3,7 +3,9 @@
 import re
 import subprocess
 import sys
+from itertools import pairwise
 
+import numpy as np
 import onnxruntime
 import pytest
 import torch
@@ -64,6 +66,31 @@ def test_an_export_generates_our_text(format, tokenizer, tmp_path):
     assert gpt1.generate("the cat", model=tmp_path, repetition_penalty=5, **greedy) != text
 
 
+@pytest.mark.parametrize(("quantization", "tolerance"), [(None, 1e-4), ("int8", 0.25)])
+def test_the_onnx_generator_reads_padded_texts_in_any_pieces(quantization, tolerance, framing, tmp_path):
+    model = random_model("language model", framing)
+    gpt1.export((model, framing), output_dir=tmp_path, format="onnx", quantization=quantization)
+    session = onnxruntime.InferenceSession(tmp_path / "generator.onnx")
+    batch = framing(["a cat sat on a mat", *sentences(2)], padding=True, padding_side="left", return_tensors="pt")
+    expected, (ids, mask) = model(**batch).logits, (batch[name].numpy() for name in ("input_ids", "attention_mask"))
+    assert not mask.all()
+    past = {x.name: np.zeros((3, x.shape[1], 0, x.shape[3]), np.float32) for x in session.get_inputs()[2:]}
+    for start, end in pairwise([0, *(ids.shape[1] - left for left in (4, 3, 1, 0))]):
+        logits, *new = session.run(None, {"input_ids": ids[:, start:end], "attention_mask": mask[:, :end], **past})
+        past = {name: np.concatenate([past[name], x], axis=2) for name, x in zip(past, new, strict=True)}
+        torch.testing.assert_close(torch.from_numpy(logits), expected[:, end - 1], atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("absent", ["generator.onnx", "model.onnx"])
+def test_either_onnx_graph_alone_generates_our_texts(absent, tokenizer, tmp_path):
+    """Earlier exports lack the first."""
+    model = random_model("language model", tokenizer), tokenizer
+    gpt1.export(model, output_dir=tmp_path, format="onnx")
+    (tmp_path / absent).unlink()
+    ours, theirs = (gpt1.generate("the cat", model=x, seed=0, num_return_sequences=2) for x in (model, tmp_path))
+    assert ours == theirs
+
+
 def test_int8_for_ctranslate2_stays_near_and_says_how_near(tokenizer, book, tmp_path):
     model = random_model("language model", tokenizer), tokenizer
     (note,) = gpt1.export(model, output_dir=tmp_path, format="ctranslate2", quantization="int8", input_file=book)
@@ -104,10 +131,13 @@ def test_what_cannot_work_is_refused_and_leaves_nothing(base, classifier, tmp_pa
 
 def test_the_docs_serve_with_no_torch(base, classifier, tmp_path):
     gpt1.export(classifier, output_dir=tmp_path / "out/served", format="onnx", quantization="int8")
-    gpt1.export(base, output_dir=tmp_path / "out/writer", format="ctranslate2", quantization="int8")
+    gpt1.export(base, output_dir=tmp_path / "out/writer", format="onnx", quantization="int8")
+    gpt1.export(base, output_dir=tmp_path / "out/ct2", format="ctranslate2", quantization="int8")
     page = (ROOT / "docs/serving.md").read_text(encoding="utf-8").partition("## With no torch")[2]
     script = "import sys; sys.modules.update(torch=None, transformers=None, modeling_gpt1=None)\n"
     script += "".join(re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
     label, text = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split("\n", 1)
+    greedy = gpt1.generate("it was late when", model=tmp_path / "out/writer", temperature=0, max_new_tokens=20)
     assert label == gpt1.predict(tmp_path / "out/served", ["The printer is on fire."])["prediction"][0]
-    assert text.strip()
+    assert text.lstrip().startswith(greedy)
+    assert text.partition(greedy)[2].strip()
