@@ -21,6 +21,7 @@ _SETTINGS = (
     "lm_loss_weight",
     "transfer_layers",
     "freeze_backbone",
+    "fit_head",
     "class_weights",
     "lora_rank",
     "max_length",

@@ -36,6 +36,7 @@ def finetune(
     early_stopping_patience: Positive | None = None,
     max_length: Positive | None = None,
     lora_rank: Positive | None = None,
+    fit_head: bool = False,
     seeds: Sequence[int] | None = None,
     lm_loss_weight: float | None = None,
     transfer_layers: int | None = None,
@@ -82,6 +83,7 @@ def finetune(
         early_stopping_patience: stop after this many validations without a better one
         max_length: cut each example to this many tokens; default: the context
         lora_rank: train LoRA adapters of this rank, by default at a rate of 5e-4
+        fit_head: first fit the linear layer alone, for a steadier start
         seeds: a run for each of these; the best by validation is kept
         lm_loss_weight: of the auxiliary loss, which 0 drops; default: 0.5, and 0 with LoRA
         transfer_layers: load the embeddings and this many blocks; the others start anew

@@ -25,6 +25,7 @@ from .arguments import FinetuningArguments
 from .callbacks import Patience
 from .configs import check_vocabulary
 from .devices import sharder
+from .head_fitting import fit_head
 from .head_trainer import HeadTrainer, balanced_weights
 from .initial_model import InitialModel
 from .plots import plot_learning_curve
@@ -56,6 +57,7 @@ class TaskRun:
     max_length: int | None = None
     class_weights: str | None = None
     early_stopping_patience: int | None = None
+    fit_head: bool = False
     split_seed: int | None = None
 
     def check(self, path: Path) -> None:
@@ -84,6 +86,9 @@ class TaskRun:
             unscored = [split for split in splits if split != "train"]
             if run.results is None:
                 data.warn_of_weak_splits()
+                if self.fit_head and not run.last:
+                    head = Head(trainer.model, trainer.processing_class, data.transformation.has_choices, None)
+                    fit_head(head, trainer.problem, splits["train"], args.per_device_eval_batch_size, args.seed)
                 return run.finish(self._train(run, data) | self._score(run, data, splits, unscored))
             settings = (run.earlier or {})["settings"]
             if not (unscored := [split for split in unscored if f"{split} data" not in settings]):
@@ -138,6 +143,7 @@ class TaskRun:
         inputs |= {name: getattr(args, name) for name in ("eval_strategy", "eval_steps")}
         inputs |= {name: getattr(self.start, name) for name in ("freeze_backbone", "from_scratch", "lora_rank")}
         inputs |= {name: getattr(self, name) for name in ("class_weights", "early_stopping_patience", "max_length")}
+        inputs["fit_head"] = self.fit_head or None  # as in runs that did not record it
         is_part = self.start.transfer_layers != model.config.num_hidden_layers
         inputs["transfer_layers"] = self.start.transfer_layers if is_part else None
         return self._trainer(self.start.with_adapter(model), tokenizer, args, data, splits), splits, inputs

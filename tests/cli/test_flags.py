@@ -231,7 +231,7 @@ CASES = {
             refused("transfer_layers", 3),
             refused("transfer_layers", 1, from_scratch=True),
         ),
-        *(changes("from_scratch"), changes("freeze_backbone")),
+        *(changes("from_scratch"), changes("freeze_backbone"), changes("fit_head")),
         changes("metric_for_best_model", "loss", max_steps=6, learning_rate=1e-4),
         changes("greater_is_better", "true", metric_for_best_model="loss", max_steps=6, learning_rate=1e-4),
         changes("dataloader_drop_last", max_steps=None),
@@ -318,6 +318,7 @@ CASES = {
     "reproduce": [
         *EXPERIMENTS,
         changes("seeds", [1, 2]),
+        changes("fit_head"),
         changes("intermediate_task", "qnli"),
         refused("intermediate_task", "nosuch"),
     ],
