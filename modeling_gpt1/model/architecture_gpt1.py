@@ -23,6 +23,7 @@ from .layout_gpt1 import (
     attend,
     cache_arguments,
     embed,
+    into_rows,
     mask_and_positions,
     next_tokens,
     replicas_own_hooks,
@@ -56,7 +57,7 @@ class GPT1Attention(nn.Module):
         self.dropout = Dropout(config, "attention_dropout")
 
     def forward(self, x: Tensor, mask: Mask, cache: Cache | None = None, **kwargs: Any) -> tuple[Tensor, Tensor | None]:
-        qkv = project(self.qkv_proj, x).unflatten(-1, (3, -1, self.head_dim))
+        qkv = into_rows(project(self.qkv_proj, x), mask).unflatten(-1, (3, -1, self.head_dim))
         query, key, value = (t.transpose(1, 2) for t in qkv.unbind(2))  # each (batch, heads, length, head_dim)
         if cache is not None:
             key, value = cache.update(key, value, self.layer_idx, kwargs=kwargs)

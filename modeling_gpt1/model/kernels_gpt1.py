@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -155,8 +155,23 @@ def project(layer: nn.Module, x: Tensor) -> Tensor:
 
 
 def attention_kernel(query: Tensor, dropout: float) -> AbstractContextManager[Any]:
-    """Within it `attention` stands for SDPA, where that gains."""
+    """Within it SDPA takes the kernel that suits the device: on a CPU, `attention` where that gains."""
+    if query.is_cuda and not torch.compiler.is_compiling():
+        return _without_cudnn()
     return _Swap() if dropout and _is_eager_cpu(query) else nullcontext()
+
+
+@contextmanager
+def _without_cudnn() -> Iterator[None]:
+    """Torch prefers it on recent cards, where its plan for each new length takes longer than a whole update."""
+    cuda = torch.backends.cuda
+    if is_ours := cuda.cudnn_sdp_enabled() and cuda.mem_efficient_sdp_enabled():  # else the user has chosen
+        cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        if is_ours:
+            cuda.enable_cudnn_sdp(True)
 
 
 class _Targets:

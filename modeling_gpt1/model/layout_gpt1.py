@@ -438,6 +438,7 @@ class Packing:
         # The token in each of the groups' places, and the place of each token.
         self.spread = send(torch.cat([group.spread.flatten() for group in self.groups]), device)
         self.pick = send(pick, device)
+        self.is_in_place = is_flash_attention_requested(config) and len(self.spread) == len(pick)  # nothing is shared
 
     def pack(self, values: Tensor) -> Tensor:
         """(rows, length, ...) to (1, tokens, ...)."""
@@ -465,9 +466,8 @@ def _rows_by_size(sizes: Tensor, tokens: Tensor | None, device: torch.device) ->
         spread = starts[rows, None] + torch.arange(width, device=sizes.device).minimum(sizes[rows, None] - 1)
         mask = None
         if tokens is not None:
-            choice, position, shared = send(tokens[:, spread], device)[
-                :, :, None, None
-            ]  # of the keys; .mT of the queries
+            # Of the keys. With .mT, of the queries.
+            choice, position, shared = send(tokens[:, spread], device)[:, :, None, None]
             mask = ((choice == choice.mT) | ((choice == 0) & (position < shared.mT))).tril()
         groups.append(_Group(spread, mask))
         place[rows] = places + width * torch.arange(len(rows), device=sizes.device)
@@ -488,10 +488,18 @@ def _group_by_size(sizes: list[int], on_cpu: bool) -> list[tuple[list[int], int]
     return groups
 
 
+def into_rows(x: Tensor, mask: Mask) -> Tensor:
+    """Packed tokens, back in their rows for `attend`. Rows of several widths follow each other in a single one."""
+    if not isinstance(mask, Packing) or mask.is_in_place:
+        return x
+    x = x.index_select(1, mask.spread.to(x.device))
+    return x.view(*mask.groups[0].spread.shape, -1) if len(mask.groups) == 1 else x
+
+
 def attend(
     attention: Callable[..., Any], module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Mask, **kwargs: Any
 ) -> tuple[Tensor, Tensor | None]:
-    """`attention(module, query, key, value, mask)`. Packed tokens go back into their rows for it."""
+    """`attention(module, query, key, value, mask)`. What came from `into_rows` is packed again."""
 
     device, is_flash = query.device, is_flash_attention_requested(module.config)
     if is_flash:  # it would look for documents in them at every block, and take padding for some
@@ -503,19 +511,20 @@ def attend(
         with attention_kernel(query, kwargs["dropout"]):
             return attention(module, query, key, value, mask, **kwargs)
 
+    def call_on(group: _Group, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        allowed, width = group.mask, group.spread.shape[1]
+        if allowed is None and module.config._attn_implementation == "eager":  # the others are causal by themselves
+            allowed = query.new_ones((1, 1, width, width), dtype=torch.bool).tril()
+        return call(q, k, v, allowed.to(device) if isinstance(allowed, Tensor) else allowed)[0].flatten(0, 1)
+
     if not isinstance(mask, Packing):
         return call(query, key, value, mask)
-    if is_flash and len(mask.spread) == len(mask.pick):  # nothing is shared, so every token is in its place
-        return call(query, key, value, mask.groups[0].mask)
-    sizes = [group.spread.numel() for group in mask.groups]
-    # each (places, heads, head_dim)
-    parts = (
-        x.transpose(1, 2).squeeze(0).index_select(0, mask.spread.to(device)).split(sizes) for x in (query, key, value)
-    )
-    heads = []
-    for (spread, allowed), *qkv in zip(mask.groups, *parts, strict=True):
-        if allowed is None and module.config._attn_implementation == "eager":  # the others are causal by themselves
-            allowed = query.new_ones((1, 1, spread.shape[1], spread.shape[1]), dtype=torch.bool).tril()
-        q, k, v = (x.unflatten(0, spread.shape).transpose(1, 2) for x in qkv)
-        heads.append(call(q, k, v, allowed.to(device) if isinstance(allowed, Tensor) else allowed)[0].flatten(0, 1))
-    return torch.cat(heads).index_select(0, mask.pick.to(device))[None], None
+    if len(mask.groups) == 1:
+        heads = call_on(mask.groups[0], query, key, value)
+    else:
+        sizes, each = [group.spread.numel() for group in mask.groups], []
+        parts = (x.transpose(1, 2).squeeze(0).split(sizes) for x in (query, key, value))  # (places, heads, head_dim)
+        for group, *qkv in zip(mask.groups, *parts, strict=True):
+            each.append(call_on(group, *(x.unflatten(0, group.spread.shape).transpose(1, 2) for x in qkv)))
+        heads = torch.cat(each)
+    return (heads if mask.is_in_place else heads.index_select(0, mask.pick.to(device)))[None], None

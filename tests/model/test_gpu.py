@@ -1,5 +1,6 @@
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from modeling_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice
 from modeling_gpt1.training import PretrainingArguments
@@ -35,7 +36,21 @@ def test_pretraining_runs_a_flash_kernel():
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         step(model, bf16=True)
     kernels = {event.name for event in profile.events()}
-    assert kernels & {"aten::_scaled_dot_product_flash_attention", "aten::_scaled_dot_product_cudnn_attention"}
+    assert "aten::_scaled_dot_product_flash_attention" in kernels
+
+
+@pytest.mark.parametrize("model_class", [GPT1ForCausalLM, GPT1ForMultipleChoice])
+def test_attention_avoids_cudnn_unless_it_is_asked_for(model_class):
+    def kernels():
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            step(make(model_class, **WIDE).cuda().train(), bf16=True)
+        return " ".join(event.name for event in profile.events())
+
+    assert "cudnn_attention" not in kernels()
+    assert torch.backends.cuda.cudnn_sdp_enabled()
+    if torch.cuda.get_device_capability()[0] >= 9:
+        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+            assert "cudnn_attention" in kernels()
 
 
 def test_the_recipe_chooses_the_fast_settings(tmp_path):
