@@ -1,7 +1,6 @@
 """The paper's settings (section 4.1), as `TrainingArguments`. They are defined here and nowhere else."""
 
 import math
-import os
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -256,8 +255,7 @@ class FastArguments(PretrainingArguments):
     def __post_init__(self) -> None:
         if self.optim or self.optim_args:
             raise ValueError("--recipe fast has its own optimizer, so it takes neither --optim nor --optim_args.")
-        launched = (os.getenv(f"ACCELERATE_USE_{name}", "").lower() == "true" for name in ("FSDP", "DEEPSPEED"))
-        if self.fsdp or self.deepspeed or any(launched):
+        if devices.sharder(self):
             raise ValueError("--recipe fast updates whole matrices, which FSDP and DeepSpeed split up. Use DDP.")
         self.optim = "adamw_torch"  # transformers wants one of its own names
         super().__post_init__()
