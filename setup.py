@@ -30,6 +30,7 @@ setup(
     # docs/versions.md says what sets the floors of torch and the Hugging Face libraries, and how they are tested.
     install_requires=[
         "accelerate>=1.10,<2",
+        "beautifulsoup4>=4.12",
         "datasets>=4,<6",
         "evaluate>=0.4.6,<1",
         "filelock>=3.12",

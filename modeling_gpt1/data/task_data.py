@@ -2,8 +2,6 @@
 
 import logging
 import os
-import random
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,13 +10,13 @@ from datasets import Dataset, DatasetDict
 from tqdm.auto import tqdm
 
 from ..model.tokenization_gpt1 import GPT1Tokenizer
+from .splitting import SplitRule
 from .tasks.definitions import get_task
 from .tasks.loading import load_task
 from .transformations import ONE_CLASS, SCORES, Transformation
 
 logger = logging.getLogger(__name__)
 
-HELD_OUT_SHARE = 0.1
 TEXT_ROLES = ("text", "text_pair", "question", "choices")
 
 
@@ -55,23 +53,18 @@ class TaskData:
         """One for each row. A choice's place is no class."""
         return self.problem_type == ONE_CLASS and not self.transformation.has_choices
 
-    def hold_out(self, seed: int, from_every_class: bool = True) -> "TaskData":
-        """Unless there is a validation split, make one of a tenth of the rows, in which classes have their shares.
-
-        Every class keeps a row for training. With `from_every_class` a rare one gives a row too, if it has two.
-        """
+    def hold_out(self, seed: int, rule: SplitRule | None = None) -> "TaskData":
+        """Unless there is a validation split, make one of a tenth of the rows."""
         if "validation" in self.splits:
             return self
         rows = self.splits["train"]
         classes = list(rows["label"]) if self.has_classes else [0] * len(rows)
-        sizes, seen, depth = Counter(classes), Counter[int](), {}
-        for index in random.Random(seed).sample(range(len(rows)), len(rows)):
-            seen[label := classes[index]] += 1
-            if seen[label] < sizes[label]:
-                depth[index] = (seen[label] - 0.5) / sizes[label] - (from_every_class and seen[label] == 1)
-        held_out = set(sorted(depth, key=depth.__getitem__)[: max(1, round(HELD_OUT_SHARE * len(rows)))])
+        held_out = (rule or SplitRule()).held_out(self._as_read(rows), classes, seed)
         if not held_out:
-            raise ValueError("Every row has a label of its own. For scores, pass --problem_type regression.")
+            raise ValueError(
+                "No label has two different texts, so there is nothing to validate on. Pass --validation_file or, "
+                "if the labels are scores, --problem_type regression."
+            )
         logger.info(f"Holding out {len(held_out):,} rows for validation.")
         kept = [index for index in range(len(rows)) if index not in held_out]
         parts = {"train": rows.select(kept), "validation": rows.select(sorted(held_out))}
@@ -95,9 +88,9 @@ class TaskData:
             if absent := [repr(name) for index, name in enumerate(self.labels) if index not in present]:
                 named = ", ".join(absent[:10]) + ", ..." * (len(absent) > 10)
                 logger.warning(f"{len(absent):,} class(es) have no validation rows, so no score covers them: {named}.")
-        trained = set(_spellings(self.splits["train"])) if self.task is None else set()
+        trained = set(self._as_read(self.splits["train"])) if self.task is None else set()
         for split, rows in self.splits.items():
-            if trained and split != "train" and (repeats := sum(text in trained for text in _spellings(rows))):
+            if trained and split != "train" and (repeats := sum(text in trained for text in self._as_read(rows))):
                 logger.warning(
                     f"{repeats:,} of the {len(rows):,} {split} rows repeat a training text, which flatters the scores."
                 )
@@ -124,8 +117,8 @@ class TaskData:
         with progress:
             return DatasetDict({split: encode_split(split, rows) for split, rows in self.splits.items()})
 
-
-def _spellings(rows: Dataset) -> list[str]:
-    """Each row's texts, but for the letter case and spacing, which the model does not see."""
-    columns = (rows[:][role] for role in TEXT_ROLES if role in rows.column_names)
-    return ["\0".join(" ".join(str(text).casefold().split()) for text in row) for row in zip(*columns, strict=True)]
+    def _as_read(self, rows: Dataset) -> list[tuple[str, ...]]:
+        """Return each row's texts without what the model does not see: letter case, spacing and a pair's order."""
+        columns = [rows[:][role] for role in TEXT_ROLES if role in rows.column_names]
+        plain = [[" ".join(str(text).casefold().split()) for text in row] for row in zip(*columns, strict=True)]
+        return [tuple(sorted(row) if self.transformation.symmetric else row) for row in plain]

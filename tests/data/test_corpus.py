@@ -3,6 +3,7 @@ import gzip
 import json
 import lzma
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -135,6 +136,25 @@ def test_a_hub_id_is_told_from_a_mistyped_file(monkeypatch):
             paragraphs(name)
 
 
+@pytest.mark.parametrize("is_online", [True, False])
+def test_a_hub_data_set_that_has_changed_is_tokenized_again(is_online, tokenizer, monkeypatch):
+    hub = SimpleNamespace(sha="first", texts=sentences(50))
+
+    def dataset_info(*_, **__):
+        if not is_online:
+            raise ConnectionError
+        return hub
+
+    monkeypatch.setattr(sources.HfApi, "dataset_info", dataset_info)
+    monkeypatch.setattr(sources, "load_dataset", lambda *_, **__: [{"text": text} for text in hub.texts])
+    first = load_corpus("user/changing", tokenizer, 8)
+    assert load_corpus("user/changing", tokenizer, 8).path == first.path
+    hub.sha, hub.texts = "second", sentences(50, seed=1)
+    assert (
+        load_corpus("user/changing", tokenizer, 8).digest == load_corpus(hub.texts, tokenizer, 8).digest != first.digest
+    )
+
+
 def test_a_document_that_is_no_text_is_named(tmp_path):
     (tmp_path / "t.jsonl").write_text('{"text": "a"}\n{"text": "\\ud83d"}\n')
     with pytest.raises(ValueError, match=r"t.jsonl, row 2: 'text' holds .* lone surrogate"):
@@ -196,7 +216,13 @@ def test_blocks_are_contiguous_and_share_no_token_with_the_held_out_text(tokens,
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [(b" \n", "is empty"), (b"a cat", "too short"), (b"caf\xe9 a", "t.txt is not UTF-8")]
+    ("content", "message"),
+    ids=["empty", "short", "damaged"],
+    argvalues=[
+        (b" \n", "is empty"),
+        (b"a cat", "too short"),
+        (b"\xef\xbb\xbf" + b"a " * 2**16 + b"\xe9", "t.txt is not utf-8"),
+    ],
 )
 def test_a_useless_corpus_is_explained(content, message, tmp_path, tokenizer):
     (tmp_path / "t.txt").write_bytes(content)

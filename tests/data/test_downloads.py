@@ -12,7 +12,7 @@ RACE = '{{"article": {}, "questions": ["q"], "options": [{}], "answers": ["A"]}}
     ("task", "pattern", "content", "message"),
     [
         ("rte", "RTE/dev.tsv", "café", "is not UTF-8"),
-        ("story_cloze", "StoryCloze/*_val*", "café", "is not UTF-8"),
+        ("story_cloze", "StoryCloze/*_val*", "café", "has no column"),
         ("dprd", "DPRD/test.c.txt", "café", "is not UTF-8"),
         ("race", "RACE/dev/*/*.txt", "café", "is not a RACE passage: 'utf-8'"),
         ("race", "RACE/dev/*/*.txt", "{}", "it has no 'questions'"),

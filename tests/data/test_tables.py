@@ -146,17 +146,45 @@ def test_other_layouts_and_compressed_files(name, content, tmp_path):
         ("Reviews, 2020, all\n\ntext,label\né,x\n", {"skip_rows": 1}),
         ("é,x\n", {"column_names": ["text", "label"]}),
         ('"é", "x"\n', {"column_names": ["text", "label"]}),
-        ("text\tlabel\né\tx\n".encode("utf-16"), {"encoding": "utf-16"}),
+        ("text\tlabel\né\tx\n".encode("utf-16-le"), {"encoding": "utf-16-le"}),
+        ("text\tlabel\r\né\tx\r\n".encode("utf-16"), {}),
+        ("\ufefftext,label\né,x\n".encode("utf-16-be"), {}),
+        ("text,label\r\né,x\r\n".encode("cp1252"), {}),
+        ("Reviews of March,\n,\ntext,label\né,x\n", {}),
+        ("Reviews of March\ntext;label\né;x\n", {}),
+        ("Reviews, 2020, all\n\ntext,label\né,x\n", {}),
+        ('"Reviews; all",\r\nExported:,today\r\n,\r\n"text","label"\r\né,x\r\n', {}),
     ],
 )
 def test_files_as_people_save_them(content, options, tmp_path):
     assert read_text(tmp_path, content, **options) == [{"text": "é", "label": "x"}]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+@pytest.mark.parametrize("offset", range(3))
+def test_the_encoding_is_found_far_into_a_file(encoding, offset, tmp_path):
+    texts = ["a" * (2**17 + offset), "It’s £5 – “naïve”…" * 10_000]
+    assert column(save(tmp_path / "t.csv", "\n".join(["text", *texts]).encode(encoding))) == texts
+
+
+def test_a_title_is_passed_over_above_any_names_and_in_a_workbook(tmp_path):
+    expected = [{"Remark": "a", "Verdict": "x"}]
+    assert read_text(tmp_path, "March,\n,\nRemark,Verdict\na,x\n") == expected
+    assert read(workbook(tmp_path / "t.xlsx", [["March"], [], ["Remark", "Verdict"], ["a", "x"]])) == expected
+    assert column(save(tmp_path / "t.csv", "New tickets\n\ntext\na\n")) == ["a"]
+
+
+@pytest.mark.parametrize(
+    "content", ["Remark\nhello\nmessage\nbye\n", "Remark\n\nhello, you\nbye\n", "Remark,n\na,1\n,\nb,2\nc,3\n"]
+)
+def test_a_header_with_unusual_names_is_no_title(content, tmp_path):
+    assert len(column(save(tmp_path / "t.csv", content), "Remark")) == content.count("\n") - 1
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("t.csv", "text,label\né,x\n".encode("cp1252"), "--encoding"),
+        ("t.csv", "text,label\né,x\n".encode() + b"a,x\n" * 2**14 + b"\xe9,x\n", "--encoding"),
         ("t.csv", "text,label\na,x\nb, c,x\n", "row 3: 3 fields"),
         ("t.csv", 'text,label\na,x\n"b, c,x\nd,y\n', "row 3: a quote is not closed"),
         ("t.csv", "text,text\na,b\n", "more than one column named 'text'"),

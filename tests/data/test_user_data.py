@@ -17,7 +17,7 @@ def load(tmp_path):
     def run(transform, rows, validation=None, **options):
         parts = {"train": rows, "validation": validation or rows}
         files = {split: str(write_csv(tmp_path / f"{split}.csv", part)) for split, part in parts.items()}
-        return load_user_data(TRANSFORMATIONS[transform], files, TableOptions(), ColumnOptions(**options))
+        return load_user_data(TRANSFORMATIONS.get(transform), files, TableOptions(), ColumnOptions(**options))
 
     return run
 
@@ -69,7 +69,7 @@ def test_an_answer_is_a_letter_a_number_or_the_choice(load, answers):
 @pytest.mark.parametrize(
     ("transform", "rows", "validation", "message"),
     [
-        ("classification", [["My title"], *labelled("x", "y")], None, "train.csv has no label column.*--skip_rows"),
+        ("classification", [["a", "b"], ["c", "d"]], None, "train.csv has no label column.*--skip_rows"),
         ("entailment", labelled("x", "y"), None, "train.csv has no text_pair column"),
         ("classification", [*labelled("x", "y"), [" ", "x"]], None, "train.csv, row 4: 'text' is empty"),
         ("classification", labelled("x", "", "y"), None, "train.csv, row 3: 'label' is empty"),
@@ -89,7 +89,7 @@ def test_an_answer_is_a_letter_a_number_or_the_choice(load, answers):
 )
 def test_a_fault_is_reported_with_its_file_and_row(load, transform, rows, validation, message):
     with pytest.raises(ValueError, match=message):
-        load(transform, rows, validation)
+        load(transform, rows, validation, skip_empty=False)
 
 
 def test_the_held_out_split_is_seeded_and_leaves_every_class_to_training(tmp_path):
@@ -120,8 +120,52 @@ def test_a_column_of_ids_is_not_taken_for_the_text(load):
         load("classification", [["ID", "label"], [1, "no"], [2, "yes"]])
 
 
-def test_labels_that_look_alike_are_one_class_or_get_a_warning(load, caplog):
-    assert load("classification", labelled("caf\u00e9", "cafe\u0301", "tea")).labels == ("café", "tea")
-    assert "differ only" not in caplog.text
-    assert len(load("classification", labelled("good", "Good.")).labels) == 2
-    assert "differ only" in caplog.text
+def test_spellings_of_one_label_are_one_class_under_the_commonest(load, caplog):
+    rows = labelled("Good", "good", "good", "GOOD.", "caf\u00e9", "cafe\u0301", "Not  bad", "not bad", "not bad")
+    data = load("classification", rows, labelled("gOOd", "CAFÉ"))
+    assert data.labels == ("café", "good", "not bad")
+    assert data.splits["train"]["label"] == [1, 1, 1, 1, 0, 0, 2, 2, 2]
+    assert data.splits["validation"]["label"] == [1, 0]
+    assert "'good' and 'Good', 'GOOD.' count as one class" in caplog.text
+
+
+def test_rows_with_no_label_or_no_text_are_left_out_and_counted(load, caplog):
+    data = load("classification", [*labelled("x", "y", "#N/A"), ["", "x"], ["not labelled yet", ""]])
+    assert data.splits["train"]["label"] == [0, 1]
+    assert "skipped 3 of 5 rows" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("header", "labels", "options", "transform"),
+    [
+        (["text", "label"], "xy", {}, "classification"),
+        (["review", "x", "y", "label"], "xy", {}, "classification"),
+        (["title", "body", "label"], "xy", {"text_column": "title", "text_pair_column": "body"}, "classification"),
+        (["premise", "hypothesis", "label"], "xy", {}, "entailment"),
+        (["premise", "hypothesis", "label"], "xy", {"text_column": "hypothesis"}, "classification"),
+        (["sentence1", "sentence2", "label"], ["entailment", "neutral"], {}, "entailment"),
+        (["sentence1", "sentence2", "score"], ["1.5", "2"], {}, "similarity"),
+        (["question1", "question2", "label"], "01", {}, "similarity"),
+        (["premise", "choice1", "choice2", "label"], "AB", {}, "multiple_choice"),
+        (["question", "A", "B", "answer"], "AB", {}, "multiple_choice"),
+    ],
+)
+def test_the_columns_choose_the_transformation(load, header, labels, options, transform, caplog):
+    caplog.set_level("INFO")
+    rows = [header, *([*(f"some {name}" for name in header[:-1]), label] for label in labels)]
+    assert load(None, rows, **options).transformation.name == transform
+    assert f"the transformation is {transform}" in caplog.text
+
+
+def test_a_pair_that_could_be_either_asks_for_the_transformation(load):
+    with pytest.raises(ValueError, match=r"--transform entailment.*--transform similarity"):
+        load(None, [["sentence1", "sentence2", "label"], ["a", "b", "0"], ["c", "d", "1"]])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_rows_of_one_text_are_held_out_together(seed):
+    rows = [{"text": text, "label": n % 2} for n in range(30) for text in (f"a {n}", f"a {n}", f" A  {n}")]
+    splits = load_user_data(None, {"train": rows}, TableOptions(), ColumnOptions()).hold_out(seed).splits
+    trained, held_out = ({text.split()[1] for text in splits[name]["text"]} for name in ("train", "validation"))
+    assert (len(held_out), len(splits["validation"])) == (3, 9)
+    assert not trained & held_out

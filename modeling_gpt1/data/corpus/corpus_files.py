@@ -1,22 +1,16 @@
-"""Finds the files of a corpus, and opens those that are plain text."""
+"""Finds the files of a corpus."""
 
 import functools
 import logging
-import re
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TextIO
 
 from ..tables.readers import READERS
-from ..tables.text_files import format_suffix, is_compressed, open_text
+from ..tables.text_files import format_suffix, is_compressed
 
 logger = logging.getLogger(__name__)
 
 _TEXT, _MARKUP = (".txt", ".text"), (".md", ".rst")
 SUFFIXES = (*_TEXT, *READERS, *_MARKUP)
-
-# Project Gutenberg's older files name their encoding in their header. The pattern starts with UTF-8's BOM.
-_SAYS_LATIN_1 = re.compile(r"(?!\xef\xbb\xbf).*?\nCharacter set encoding: *(?:ISO.?8859.1|(?:ISO.)?Latin.1)\s", re.S)
 
 
 def _rank(path: Path) -> int | None:
@@ -45,11 +39,3 @@ def files_in(folder: Path) -> list[Path]:
 @functools.cache
 def _warn_once(message: str) -> None:
     logger.warning(message)
-
-
-def open_document(path: Path, encoding: str | None) -> AbstractContextManager[TextIO]:
-    with open_text(path, "latin-1", newline="") as file:
-        if encoding is None and _SAYS_LATIN_1.match(file.read(4096)):
-            logger.info(f"Reading {path.name} as Latin-1, as its header says.")
-            encoding = "latin-1"
-    return open_text(path, encoding)

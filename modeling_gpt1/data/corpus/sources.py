@@ -15,13 +15,14 @@ from typing import TYPE_CHECKING, Any, TextIO, TypeAlias
 import pandas as pd
 from datasets import Dataset, load_dataset
 from datasets.exceptions import DatasetsError
+from huggingface_hub import HfApi
 
 from ..tables.cells import read_text
 from ..tables.json_files import JsonTable
 from ..tables.readers import Row, Table, TableOptions, open_table, reader_for
 from ..tables.table import flag
-from ..tables.text_files import format_suffix, is_compressed
-from .corpus_files import SUFFIXES, files_in, open_document
+from ..tables.text_files import format_suffix, is_compressed, open_text
+from .corpus_files import SUFFIXES, files_in
 from .paragraphs import read_paragraphs
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class CorpusSource:
     )
     text_column: str = flag("where there are rows: each holds one document", "text")
     keep_newlines: bool = flag("each newline ends a paragraph; by default only an empty line does", False)
-    encoding: str | None = flag("of text files; default: UTF-8")
+    encoding: str | None = flag("of text files; default: UTF-8, UTF-16 or cp1252, as the bytes show")
     dataset_config: str | None = flag("a Hub data set's config")
     dataset_split: str = flag("a Hub data set's split", "train")
     dataset_revision: str | None = flag("a Hub data set's branch or commit")
@@ -53,7 +54,7 @@ class CorpusSource:
     max_documents: int | None = flag("stop after this many files or rows")
     delimiter: str | None = flag("of a table; default: the comma, semicolon, tab or | in the header")
     quoting: str | None = flag("none if a table's quotes are plain text", choices=["csv", "none"])
-    skip_rows: int = flag("rows above a table's header, such as a title", 0)
+    skip_rows: int = flag("rows above a table's header; default: a title, if there is one", 0)
     column_names: list[str] | None = flag("for a table with no header")
     sheet: str | None = flag("in a workbook with several")
 
@@ -107,15 +108,26 @@ class CorpusSource:
                 yield from read_paragraphs(file, self.keep_newlines)
 
     def fingerprint(self) -> dict[str, Any]:
-        """Changes when the paragraphs may have, short of a change on the Hub."""
-        content: Any = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in self.files()]
-        if not content and not self.hub_id:
-            state = hashlib.sha256()
-            for paragraph in self.paragraphs():
-                state.update(paragraph.encode() + b"\xff")  # which no UTF-8 holds
-            content = state.hexdigest()
+        """Return something that changes whenever the paragraphs may have."""
+        files = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in self.files()]
+        content = files or self._hub_commit() or self._hash_of_paragraphs()
         options = {option.name: getattr(self, option.name) for option in fields(self)}
-        return options | {"corpus": content or self.hub_id, "streaming": None}
+        return options | {"corpus": content, "streaming": None}
+
+    def _hub_commit(self) -> str | None:
+        if self.hub_id is None:
+            return None
+        try:
+            commit = HfApi().dataset_info(self.hub_id, revision=self.dataset_revision).sha
+        except Exception:  # Offline, `datasets` reads its own cache. The kind of error depends on the HTTP client.
+            return None
+        return f"{self.hub_id}@{commit}"
+
+    def _hash_of_paragraphs(self) -> str:
+        state = hashlib.sha256()
+        for paragraph in self.paragraphs():
+            state.update(paragraph.encode() + b"\xff")  # which no UTF-8 holds
+        return state.hexdigest()
 
     def _heeded_by(self, path: Path) -> tuple[str, ...]:
         if (reader := reader_for(path)) is None:
@@ -145,7 +157,7 @@ class CorpusSource:
         for_json = replace(options, encoding=None) if None in readers else options
         for path, reader in zip(files, readers, strict=True):
             if reader is None:
-                yield open_document(path, self.encoding)
+                yield open_text(path, self.encoding)
             elif path.stat().st_size:
                 yield from self._in_table(reader(path, for_json if reader is JsonTable else options))
 

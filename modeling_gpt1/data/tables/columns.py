@@ -12,27 +12,13 @@ from ..transformations import Transformation
 from .cells import from_json, read_text
 from .readers import Row, Table
 from .table import flag
+from .usual_names import CHOICE_LISTS, CONTEXTS, LABELS, PAIRS, ROW_NUMBERS, TEXTS, name_key
 
 Roles = dict[str, list[str]]  # `text`, `text_pair`, `question` or `choices`, and its column or columns
 ProblemType = Literal["classification", "multi_label", "regression"]
 AnswerFormat = Literal["text", "letter", "from_0", "from_1"]
 Decimal = Literal[",", "."]
 
-_TEXTS = ("text", "sentence", "review", "comment", "tweet", "message", "document", "content", "body", "utterance")
-_CONTEXTS = ("context", "article", "passage", "story", "premise", "text")
-_PAIRS = (
-    ("text", "text_pair"),
-    ("premise", "hypothesis"),
-    ("sentence1", "sentence2"),
-    ("question1", "question2"),
-    ("text1", "text2"),
-    ("text_a", "text_b"),
-    ("sentence_a", "sentence_b"),
-    ("question", "sentence"),
-)
-_LABELS = ("label", "labels", "gold_label", "class", "category", "target", "answer", "sentiment", "score")
-_MORE_LABELS = ("similarity", "rating", "is_duplicate", "intent", "topic")
-_ROW_NUMBERS = ("id", "idx", "index", "row", "#", "unnamed:0", "column1", "indexlevel0")
 _CHOICE = re.compile(r"(choice|option|ending|answer|)(\d+|[a-z])")
 _ITEM_THEN_SPACE = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[\w.]+)(\s+(?=[-\w'"]))?""")
 _FLAGS = {"text_pair": "text_pair_column", "question": "question_column", "choices": "choice_columns"}
@@ -51,23 +37,21 @@ class ColumnOptions:
     problem_type: ProblemType | None = flag("classification, multi_label or regression; default: by the labels")
     decimal: Decimal | None = flag("the decimal mark in scores such as 3,800")
     answer_format: AnswerFormat | None = flag("how a label names its choice: text, letter, from_0 or from_1")
-    skip_empty: bool = flag("skip and count rows with no text or no label", False)
+    skip_empty: bool | None = flag("false stops at a row with no text or no label; default: skip and count them")
 
 
-def _key(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name).casefold()
-
-
-def _find(table: Table, names: Sequence[str]) -> str | None:
+def find_column(table: Table, names: Sequence[str]) -> str | None:
     """The first of `names` that the table has, whatever its letter case and spaces."""
     for name in names:
-        if found := [c for c in table.columns if c == name] or [c for c in table.columns if _key(c) == _key(name)]:
+        if found := [c for c in table.columns if c == name] or [
+            c for c in table.columns if name_key(c) == name_key(name)
+        ]:
             return found[0]
     return None
 
 
 def _require(table: Table, option: str, given: str | None, usual: Sequence[str]) -> str:
-    if (column := _find(table, [given] if given else usual)) is not None:
+    if (column := find_column(table, [given] if given else usual)) is not None:
         return column
     wanted = f"column {given!r}" if given else f"{option.removeprefix('--').split('_column')[0]} column"
     raise ValueError(
@@ -77,16 +61,16 @@ def _require(table: Table, option: str, given: str | None, usual: Sequence[str])
 
 
 def find_label(table: Table, options: ColumnOptions, known: Roles) -> str:
-    return _require(table, "--label_column", options.label_column, [*known.get("label", []), *_LABELS, *_MORE_LABELS])
+    return _require(table, "--label_column", options.label_column, [*known.get("label", []), *LABELS])
 
 
 def has_pair(table: Table, options: ColumnOptions) -> bool:
-    return bool(options.text_pair_column) or any(_find(table, [a]) and _find(table, [b]) for a, b in _PAIRS)
+    return bool(options.text_pair_column) or any(find_column(table, [a]) and find_column(table, [b]) for a, b in PAIRS)
 
 
 def find_text(table: Table, given: str | None, option: str = "--text_column") -> str:
     """The one column of a table that is read as plain sentences."""
-    return _require(table, option, given, [*_TEXTS, *table.columns * (len(table.columns) == 1)])
+    return _require(table, option, given, [*TEXTS, *table.columns * (len(table.columns) == 1)])
 
 
 def find_texts(
@@ -100,9 +84,9 @@ def find_texts(
     elif "text_pair" in (*transformation.roles, *known) or options.text_pair_column:
         roles = _find_pair(table, options, known)
     else:
-        others = [column for column in table.columns if column != label and _key(column) not in _ROW_NUMBERS]
+        others = [column for column in table.columns if column != label and name_key(column) not in ROW_NUMBERS]
         only = others if label and len(others) == 1 else []
-        usual = [name for name in (*known.get("text", []), *_TEXTS) if _key(name) != _key(label or "")]
+        usual = [name for name in (*known.get("text", []), *TEXTS) if name_key(name) != name_key(label or "")]
         roles = {"text": [_require(table, "--text_column", options.text_column, [*usual, *only])]}
 
     columns = [column for names in roles.values() for column in names]
@@ -115,39 +99,43 @@ def find_texts(
 
 def _find_pair(table: Table, options: ColumnOptions, known: Roles) -> Roles:
     text, pair = known.get("text", []), known.get("text_pair", [])
-    pairs = [*zip(text, pair, strict=False), *_PAIRS]
-    whole = [names for names in pairs if all(_find(table, [name]) for name in names)]
+    pairs = [*zip(text, pair, strict=False), *PAIRS]
+    whole = [names for names in pairs if all(find_column(table, [name]) for name in names)]
     firsts, seconds = zip(*(whole or pairs), strict=True)
-    first = _require(table, "--text_column", options.text_column, [*firsts, *_TEXTS * bool(options.text_pair_column)])
+    first = _require(table, "--text_column", options.text_column, [*firsts, *TEXTS * bool(options.text_pair_column)])
     second = _require(
-        table, "--text_pair_column", options.text_pair_column, [s for s in seconds if _key(s) != _key(first)]
+        table, "--text_pair_column", options.text_pair_column, [s for s in seconds if name_key(s) != name_key(first)]
     )
     return {"text": [first], "text_pair": [second]}
 
 
+def numbered_choices(table: Table, label: str | None) -> list[str]:
+    """Return the columns of a series such as `choice1`, `choice2` or `A`, `B`, in order."""
+    families: dict[str, dict[str, str]] = {}
+    for column in table.columns:
+        if column != label and (match := _CHOICE.fullmatch(name_key(column))):
+            families.setdefault(match[1], {})[match[2].zfill(9)] = column
+    family = max(families.values(), key=len, default={})
+    return [family[place] for place in sorted(family)] if len(family) > 1 else []
+
+
 def _find_question(table: Table, options: ColumnOptions, known: Roles, label: str | None) -> Roles:
     roles = {}
-    if options.question_column or _find(table, [*known.get("question", []), "question"]):
+    if options.question_column or find_column(table, [*known.get("question", []), "question"]):
         usual = [*known.get("question", []), "question"]
         roles["question"] = [_require(table, "--question_column", options.question_column, usual)]
-    contexts = [*known.get("text", []), *_CONTEXTS]
-    if options.text_column or "text" in known or not roles or _find(table, contexts):
+    contexts = [*known.get("text", []), *CONTEXTS]
+    if options.text_column or "text" in known or not roles or find_column(table, contexts):
         roles["text"] = [_require(table, "--text_column", options.text_column, contexts)]
     if roles.get("question") == roles.get("text"):
         del roles["question"]
 
-    families: dict[str, dict[str, str]] = {}
-    for column in table.columns:
-        if column != label and (match := _CHOICE.fullmatch(_key(column))):
-            families.setdefault(match[1], {})[match[2].zfill(9)] = column
-    family = max(families.values(), key=len, default={})
-    numbered = [family[place] for place in sorted(family)] if len(family) > 1 else []
+    numbered = numbered_choices(table, label)
     saved = known.get("choices", [])
-    names = options.choice_columns or (saved if all(_find(table, [name]) for name in saved) else [])
+    names = options.choice_columns or (saved if all(find_column(table, [name]) for name in saved) else [])
     if not options.choice_columns and set(names) <= set(numbered):
         names = numbered
-    usual = ["choices", "options", "endings"]
-    return roles | {"choices": [_require(table, "--choice_columns", name, usual) for name in names or [""]]}
+    return roles | {"choices": [_require(table, "--choice_columns", name, CHOICE_LISTS) for name in names or [""]]}
 
 
 def read_texts(place: str, row: Row, roles: Roles) -> dict[str, Any]:

@@ -9,10 +9,12 @@ from .cells import MOST_CHARACTERS_IN_A_CELL
 from .grids import GridTable, Records
 from .table import TableOptions
 from .text_files import format_suffix, open_text
+from .titles import ROWS_TO_SEARCH
 
 _NO_SEPARATOR = "\x1f"  # with one column, a comma is text
 _QUOTED_CELL = r'(?<![^,;\t| ])(?:"[^"]*")++(?![^,;\t| \r\n])'
 _LINE = re.compile(rf"((?:{_QUOTED_CELL}|[^\r\n])++)(\r*\n|\r|)")
+_EXCELS_HINT = re.compile(r'"?sep=(.)"?')
 _CAUSES = {  # by the start of the `csv` module's message
     "field larger": f"a cell is longer than the limit of {MOST_CHARACTERS_IN_A_CELL:,} characters",
     "new-line": "a cell holds a line break or a carriage return, and is not in quotes",
@@ -27,16 +29,16 @@ class DelimitedTable(GridTable):
         super().__init__(path, options)
         _, ending = self._first_line(skipped=0, newline="")
         self._newline = "\r" if ending == "\r" else "\n"  # so that \r\r\n ends one line, not two
-        self._skipped, delimiter = options.skip_rows, options.delimiter
+        self._skipped, delimiter = self._rows_above_header, options.delimiter
         header, _ = self._first_line(self._skipped, self._newline)
-        if stated := re.fullmatch(r'"?sep=(.)"?', header):  # Excel's hint
+        if stated := _EXCELS_HINT.fullmatch(header):
             self._skipped, delimiter = self._skipped + 1, delimiter or stated[1]
             header, _ = self._first_line(self._skipped, self._newline)
         if "\0" in header[:4]:  # as in UTF-16 without a BOM
             raise ValueError(f"{self.name} is not {options.encoding or 'UTF-8'} text. Name its --encoding, if any.")
 
         outside_quotes = re.sub(_QUOTED_CELL, "x", header)
-        self._delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter or self._separator_in(outside_quotes)
+        self._delimiter = self._choose_separator(delimiter, outside_quotes)
         self._spaced = f"{self._delimiter} " in outside_quotes
         is_tsv = self._delimiter == "\t" or (self._delimiter == _NO_SEPARATOR and format_suffix(path) != ".csv")
         quotes_its_header = not options.column_names and re.search(r'(^|\t)"', header)
@@ -53,7 +55,23 @@ class DelimitedTable(GridTable):
         match = _LINE.match(text)
         return (match[1], match[2]) if match else ("", "")
 
-    def _separator_in(self, header: str) -> str:
+    def _first_rows(self) -> list[list[str]]:
+        """Split each line by its own separator, since a title need not have the table's."""
+        with open_text(self.path, self.options.encoding, newline="") as file:
+            lines = list(itertools.islice(file, ROWS_TO_SEARCH))
+        if lines and _EXCELS_HINT.fullmatch(lines[0].strip()):
+            return []
+        rows = []
+        for line in lines:
+            if line.count('"') % 2 or line.endswith("\r") != lines[0].endswith("\r"):
+                break  # From here on, a line may be only part of a row.
+            unquoted = re.sub(_QUOTED_CELL, lambda cell: re.sub(r"[,;\t|\"]", "", cell[0]), line)
+            rows.append(unquoted.split(self._choose_separator(self.options.delimiter, unquoted)))
+        return rows
+
+    def _choose_separator(self, given: str | None, header: str) -> str:
+        if given:
+            return "\t" if given in ("\\t", "tab") else given
         if len(self.options.column_names or ()) == 1:
             return _NO_SEPARATOR
         if "\t" in header and format_suffix(self.path) != ".csv":

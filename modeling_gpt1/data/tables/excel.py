@@ -8,8 +8,9 @@ from typing import Any
 import openpyxl
 from openpyxl.utils.escape import unescape
 
-from .cells import Formula
+from .cells import Formula, to_text
 from .grids import GridTable, Records
+from .titles import ROWS_TO_SEARCH
 
 
 class ExcelTable(GridTable):
@@ -36,8 +37,14 @@ class ExcelTable(GridTable):
             raise ValueError(f"{self.name} has the sheets {list(sheets)}. Choose one with --sheet.")
         return chosen[0]
 
+    def _first_rows(self) -> list[list[str]]:
+        title = self._title
+        with self._sheets() as sheets:
+            rows = sheets[title].iter_rows(max_row=ROWS_TO_SEARCH, values_only=True)
+            return [[to_text(cell) for cell in row] for row in rows]
+
     def _cells(self, data_only: bool) -> Records:
-        title, first = self._title, self.options.skip_rows + 1
+        title, first = self._title, self._rows_above_header + 1
         with self._sheets(data_only) as sheets:
             yield from enumerate(sheets[title].iter_rows(first), first)
 

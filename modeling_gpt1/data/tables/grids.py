@@ -1,12 +1,16 @@
 """Makes a table of a grid of cells under a header, as CSV files and sheets are."""
 
 import itertools
+import logging
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 from .cells import is_blank, to_text
 from .table import UNNAMED_INDEX, FileTable, NumberedRows
+from .titles import count_title_rows
+
+logger = logging.getLogger(__name__)
 
 Records = Iterator[tuple[int, list[Any]]]  # a row's number, as a spreadsheet shows it, and its cells
 
@@ -19,8 +23,20 @@ class GridTable(FileTable):
     is_ragged = False  # whether a cell beyond the header is a further column, rather than the sign of a broken row
 
     def _records(self) -> Records:
-        """Everything below `--skip_rows`. A blank line has no cells."""
+        """Everything from the header on. A blank line has no cells."""
         raise NotImplementedError
+
+    def _first_rows(self) -> list[list[str]]:
+        """Return the rows among which a title may be."""
+        raise NotImplementedError
+
+    @cached_property
+    def _rows_above_header(self) -> int:
+        if self.options.skip_rows or self.options.column_names:
+            return self.options.skip_rows
+        if count := count_title_rows(self._first_rows()):
+            logger.info(f"{self.name}: the header is row {count + 1}, and the rows above it are taken for a title.")
+        return count
 
     def _split(self) -> tuple[list[str], Records]:
         """The header, and what is under it."""

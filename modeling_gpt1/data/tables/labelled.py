@@ -2,7 +2,6 @@
 
 import logging
 import os
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -12,12 +11,13 @@ from datasets import Dataset, DatasetDict
 
 from ...interface import PathLike, refuse
 from ..task_data import TaskData
-from ..transformations import ONE_CLASS, SCORES, SEVERAL_LABELS, Transformation
+from ..transformations import ONE_CLASS, SCORES, SEVERAL_LABELS, TRANSFORMATIONS, Transformation
 from . import labels as reading
 from .cells import read_text, to_text
 from .columns import ColumnOptions, Roles, as_list, empty_column, find_label, find_texts, read_texts
 from .labels import Label
 from .readers import Table, TableOptions, check_heeded, hub_tables, is_hub_id, open_table
+from .transform_choice import choose_transform
 
 logger = logging.getLogger(__name__)
 
@@ -69,9 +69,9 @@ class _Examples:
             if not (empty or (is_missing and (label.text or not self.has_several))):  # one of several may be none
                 self.texts.append(texts)
                 self.labels.append(label)
-            elif not options.skip_empty:
+            elif options.skip_empty is False:
                 state = "is empty" if empty or not label.text else f"is missing: it holds {label.text}"
-                raise ValueError(f"{place}: {empty or self.column!r} {state}. Fill it in, or pass --skip_empty.")
+                raise ValueError(f"{place}: {empty or self.column!r} {state}. Fill it in, or allow --skip_empty.")
         if skipped := len(rows) - len(self.texts):
             logger.warning(f"{table.name}: skipped {skipped:,} of {len(rows):,} rows, which have no text or no label.")
 
@@ -154,10 +154,19 @@ def _make_task(
 
 
 def load_user_data(
-    transformation: Transformation, sources: Mapping[str, Any], how: TableOptions, options: ColumnOptions
+    transformation: Transformation | None,
+    sources: Mapping[str, Any],
+    how: TableOptions,
+    options: ColumnOptions,
+    recorded_labels: Sequence[str] = (),
 ) -> TaskData:
-    """`sources` has `train`, which may be a Hub id, and may have `validation` and `test`."""
-    problem = _given_problem(transformation, options)
+    """Read a user's tables as a task.
+
+    Args:
+        transformation: By default the columns choose one.
+        sources: It has `train`, which may be a Hub id, and may have `validation` and `test`.
+        recorded_labels: Those of a run that is resumed, which keeps its classes as it spelt them.
+    """
     dataset = sources["train"] if isinstance(sources["train"], str) and is_hub_id(sources["train"]) else None
     tables = hub_tables(dataset, how) if dataset else {}
     tables = {split: tables[split] for split in ("train", "validation", "test") if split in tables}
@@ -166,10 +175,16 @@ def load_user_data(
         raise ValueError(f"{dataset} has no split named train.")
     check_heeded(how, list(tables.values()))
 
+    if transformation is None:
+        transformation = TRANSFORMATIONS[choose_transform(tables["train"], options)]
+        logger.info(f"Going by the columns, the transformation is {transformation.name}.")
+    problem = _given_problem(transformation, options)
     train = _Examples(tables.pop("train"), transformation, options, {}, problem)
     if len(train.texts) < 2:
         raise ValueError(f"{train.name} has {len(train.texts)} labelled row(s), too few to train on.")
     target = _find_target(train, transformation, problem)
+    if target.names and reading.are_same_classes(target.names, recorded_labels):
+        target = Target(target.problem_type, tuple(recorded_labels))
     parts = {split: _Examples(one, transformation, options, train.roles, target[0]) for split, one in tables.items()}
     parts = {split: part for split, part in parts.items() if part.texts or split in sources}  # the Hub hides some
     data = _make_task({"train": train} | parts, transformation, target, options, dataset=dataset)
@@ -197,9 +212,6 @@ def _check_learnable(train: _Examples, data: TaskData) -> None:
     for role in train.roles.keys() - {"label", "choices"}:
         if all(texts[role].strip() == label.text for texts, label in zip(train.texts, train.labels, strict=True)):
             raise ValueError(f"{train.name}: {train.roles[role][0]!r} repeats the label, so it cannot be a text.")
-    names = data.labels or ()
-    if len({unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names}) < len(names):
-        logger.warning("Some labels differ only in letter case, width or a full stop. They count as different classes.")
 
 
 def _summary(train: _Examples, data: TaskData) -> str:

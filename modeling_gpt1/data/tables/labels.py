@@ -1,11 +1,15 @@
 """Turns a column of labels, as typed, into classes, scores or choices. The whole column decides, not a row."""
 
+import logging
 import math
 import re
 import string
 import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
+
+logger = logging.getLogger(__name__)
 
 _NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
@@ -60,22 +64,42 @@ def read_scores(labels: Sequence[Label], decimal: str | None) -> list[float]:
 
 
 def _identity(name: str) -> str:
-    """The same for `1`, `01` and `+1`, and for each program's spelling of a truth value."""
-    if name.casefold() in ("true", "false"):
-        return name.casefold()
-    return str(int(name)) if _WHOLE.fullmatch(name) and "." not in name and "," not in name else name
+    """Return the same for `1`, `01` and `+1`, and for `good`, `Good` and `good.`."""
+    if _NUMBER.fullmatch(name):
+        is_integer = _WHOLE.fullmatch(name) and "." not in name and "," not in name
+        return str(int(name)) if is_integer else name
+    plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return plain.removesuffix(".") if plain[-2:-1].isalpha() else plain
+
+
+def _usual_spelling(counts: Counter[str]) -> str:
+    """Name a number by its shortest spelling, and a word by its commonest."""
+    spellings = sorted(counts, key=lambda name: (len(name), name))
+    if len(spellings) == 1 or _NUMBER.fullmatch(spellings[0]):
+        return spellings[0]
+    usual = max(counts, key=counts.__getitem__)
+    others = ", ".join(repr(name) for name in spellings if name != usual)
+    logger.warning(f"The labels {usual!r} and {others} count as one class, {usual!r}.")
+    return usual
 
 
 def find_classes(labels: Sequence[Label], most: int = MOST_CLASSES) -> tuple[str, ...]:
-    """A number that is spelt in several ways is one class, named by the shortest."""
-    spellings = sorted(set(map(_class_name, labels)), key=lambda name: (len(name), name), reverse=True)
-    names = {_identity(name): name for name in spellings}.values()
+    """Return the classes' names. A label that is spelt in several ways is one class."""
+    spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for name in map(_class_name, labels):
+        spellings[_identity(name)][name] += 1
+    names = [_usual_spelling(counts) for counts in spellings.values()]
     if len(names) > most:
         raise ValueError(
             f"The labels have {len(names):,} different values, and the limit is {most:,}. Check --label_column or, "
             "for scores, pass --problem_type regression."
         )
     return tuple(sorted(names, key=int) if all(map(_WHOLE.fullmatch, names)) else sorted(names))
+
+
+def are_same_classes(first: Sequence[str], second: Sequence[str]) -> bool:
+    """Tell whether two lists of names differ only in their spellings."""
+    return set(map(_identity, first)) == set(map(_identity, second))
 
 
 def read_classes(labels: Sequence[Label], names: Sequence[str], by_number: bool = True) -> list[int]:

@@ -27,10 +27,10 @@ def flag(help: str, default: Any = None, **more: Any) -> Any:
 class TableOptions:
     """What settles an ambiguous file. The fields are flags."""
 
-    encoding: str | None = flag("such as cp1252 or utf-16; default: UTF-8")
+    encoding: str | None = flag("such as cp1251; default: UTF-8, UTF-16 or cp1252, as the bytes show")
     delimiter: str | None = flag("default: the comma, semicolon, tab or | in the header")
     quoting: str | None = flag("none if quotes are plain text", choices=["csv", "none"])
-    skip_rows: int = flag("rows above the header, such as a title", 0)
+    skip_rows: int = flag("rows above the header; default: a title, if there is one", 0)
     column_names: list[str] | None = flag("for a file with no header")
     sheet: str | None = flag("in a workbook with several")
     dataset_config: str | None = flag("a Hub data set's config")
