@@ -14,6 +14,7 @@ from transformers.utils.output_capturing import capture_outputs
 
 from .checkpoints_gpt1 import CheckpointMixin, FormerHeadName
 from .configuration_gpt1 import GPT1Config
+from .framing_gpt1 import Frame  # noqa: F401 - as remote code, only the files that are named here are fetched
 from .generation_gpt1 import GPT1GenerationMixin, keep_places
 from .kernels_gpt1 import Dropout, LMHead, LMHeadMixin, language_model_loss, project
 from .layout_gpt1 import (

@@ -7,7 +7,7 @@ import importlib
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ AUTO_CLASSES = {
     "AutoModelForQuestionAnswering": "GPT1ForQuestionAnswering",
 }
 _CLASSIFIERS = {"GPT1ForSequenceClassification", "GPT1ForMultipleChoice", "GPT1ForTokenClassification"}
+_LOCATING_OPTIONS = ("subfolder", "revision", "cache_dir", "token", "local_files_only")
 _SEAL = "\n# Saving replaces this copy unless you edit it. "
 
 # Theirs to ours.
@@ -69,6 +70,7 @@ def translate_config(old: dict[str, Any]) -> dict[str, Any]:
     new = {ours: old[theirs] for theirs, ours in CONFIG_NAMES.items() if theirs in old}
     new |= {name: old[name] for name in ("id2label", "label2id", "problem_type") if name in old}
     new["architectures"] = [HEAD_NAMES[name] for name in old.get("architectures") or () if name in HEAD_NAMES] or None
+    new["add_task_tokens"] = new["architectures"] is None  # their heads learned to read a row's last token
     return new | {"vocab_size": old["vocab_size"] + NUM_TASK_TOKENS, "intermediate_size": 4 * old["n_embd"]}
 
 
@@ -172,6 +174,26 @@ def save_code(module: str, save_directory: str | os.PathLike[str]) -> None:
             target.write_text(code, encoding="utf-8", newline="\n")
 
 
+def lacking_weights(checkpoint: str, names: Collection[str]) -> ValueError:
+    """Return the error for a checkpoint that is not whole."""
+    listed = ", ".join(sorted(names)[:10]) + (", ..." if len(names) > 10 else "")
+    return ValueError(f"{checkpoint} lacks {len(names)} weight(s) that its config.json describes: {listed}.")
+
+
+def _check_backbone(model: Any, missing: Collection[str], options: dict[str, Any]) -> None:
+    """Raise for weights that would start at random. A caller who asks for more or other blocks means them to."""
+    lacking = [name for name in missing if name.removeprefix("model.").startswith(("layers.", "embed_"))]
+    if not lacking or not model.name_or_path or model.name_or_path == "None" or hasattr(model, "peft_config"):
+        return
+    where = {name: options[name] for name in _LOCATING_OPTIONS if name in options}
+    try:
+        saved = type(model.config).from_pretrained(model.name_or_path, **where)
+    except OSError:  # Bare weights, with a config from elsewhere.
+        return
+    if model.config.num_hidden_layers <= saved.num_hidden_layers and model.config.lstm_size == saved.lstm_size:
+        raise lacking_weights(model.name_or_path, lacking)
+
+
 class SavesOwnCode:
     """Keeps transformers from copying the code of our classes when they are remote code: it would overwrite edits."""
 
@@ -192,12 +214,17 @@ class CheckpointMixin(SavesOwnCode):
 
     @classmethod
     def from_pretrained(cls, *args: Any, **kwargs: Any) -> Any:
-        """As in transformers. It also reads what `OpenAIGPT*` saved, and starts anew a head of another kind."""
-        loaded = super().from_pretrained(*args, **kwargs)  # type: ignore[misc]
-        model = loaded[0] if isinstance(loaded, tuple) else loaded
+        """As in transformers. It also reads what `OpenAIGPT*` saved, and starts anew a head of another kind.
+
+        A checkpoint that lacks some of its backbone is refused, unless `output_loading_info` asks for the report.
+        """
+        output_loading_info = kwargs.pop("output_loading_info", False)
+        model, report = super().from_pretrained(*args, output_loading_info=True, **kwargs)  # type: ignore[misc]
+        if not output_loading_info:
+            _check_backbone(model, report["missing_keys"], kwargs)
         if _is_from_another_head(model):  # its config, saved alone, must not disown the new head
             model.config.architectures = [cls.__name__]
-        return loaded
+        return (model, report) if output_loading_info else model
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         """Save in this package's format, also what was loaded from the 2018 one."""

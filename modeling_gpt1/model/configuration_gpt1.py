@@ -29,6 +29,8 @@ class GPT1Config(SavesOwnCode, PreTrainedConfig):
         lstm_size: Above 0, the units of an LSTM layer that stands in for each block: the paper's baseline.
         packing: Whether the sequence and multiple-choice heads compute each token once, in one long row, which hooks on
             the blocks then see. By default they do in training mode, and not in evaluation mode.
+        add_task_tokens: The sequence and multiple-choice heads put `<start>` and `<extract>` around a row that lacks
+            them. Without it, they read such a row's last token, as GPT-2's do.
         token_types: Add the embeddings of `token_type_ids`, which are ids of the vocabulary, as GPT-2 does.
         transform: The input transformation that a head was fine-tuned with. Its tokenizer records the framing.
         input_columns: The columns that a head was fine-tuned on, by role, so that `gpt1 predict` finds them again.
@@ -56,7 +58,8 @@ class GPT1Config(SavesOwnCode, PreTrainedConfig):
     symmetric: bool = False
     lstm_size: int = 0
     packing: bool | None = None
-    token_types: bool = False
+    add_task_tokens: bool = True
+    token_types: bool = True
     transform: str | None = None
     input_columns: dict[str, list[str]] | None = None
     use_cache: bool = True
@@ -101,6 +104,18 @@ class GPT1Config(SavesOwnCode, PreTrainedConfig):
             values = {"model_type": cls.model_type, **translate_config(values)}
         elif values.get("model_type", cls.model_type) != cls.model_type:
             raise ValueError(f"{pretrained_model_name_or_path} is a {values['model_type']} model, not a GPT-1.")
-        # Format 1 saved GPT-2's names without heeding them.
-        unheeded = {*_FIXED, *cls.attribute_map} if "hidden_size" in values else ()
-        return {name: value for name, value in values.items() if name not in unheeded}, kwargs
+        elif "hidden_size" in values:
+            values = cls._upgrade(values)
+        return values, kwargs
+
+    @classmethod
+    def _upgrade(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Make a config of an earlier format mean today what it meant then."""
+        unheeded = {*_FIXED, *cls.attribute_map}  # format 1 saved GPT-2's names without heeding them
+        values = {name: value for name, value in values.items() if name not in unheeded}
+        if "add_task_tokens" in values:
+            return values
+        # A trained head goes on reading rows as it learned them. A language model has no head to mislead.
+        if any(name.endswith(("Classification", "Choice", "Answering")) for name in values.get("architectures") or ()):
+            return {"add_task_tokens": False, "token_types": False} | values
+        return values | {"token_types": True}

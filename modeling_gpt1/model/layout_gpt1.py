@@ -6,6 +6,7 @@ The host works these out, from one copy of the ids and the mask. Each value read
 import dataclasses
 import functools
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from transformers.utils import logging
 from transformers.utils.generic import is_flash_attention_requested
 
 from .configuration_gpt1 import GPT1Config
+from .framing_gpt1 import Frame, drop_frame, is_token
 from .kernels_gpt1 import attention_kernel, is_eager
 
 logger = logging.get_logger(__name__)
@@ -85,23 +87,34 @@ def send(x: Tensor, device: torch.device) -> Tensor:
     return x.to(device, non_blocking=device.type == "cuda")
 
 
+def _token_shape(ids: Tensor | None, embeds: Tensor | None) -> torch.Size:
+    if ids is not None and embeds is None:
+        return ids.shape
+    if embeds is not None and ids is None:
+        return embeds.shape[:-1]
+    raise ValueError("Pass exactly one of input_ids and inputs_embeds.")
+
+
+def _repeat_ends(rows: Tensor) -> Tensor:
+    return torch.cat([rows[:, :1], rows, rows[:, -1:]], dim=-1)
+
+
 def embed(model: Any, ids: Tensor | None, embeds: Tensor | None, types: Tensor | None) -> tuple[Tensor, torch.Size]:
     """The tokens' embeddings as (rows, length, hidden), and the shape that the output must have."""
-    given = ids if embeds is None else embeds[..., 0]
-    if given is None or (ids is not None and embeds is not None):
-        raise ValueError("Pass exactly one of input_ids and inputs_embeds.")
-    if given.numel() == 0:
+    shape = _token_shape(ids, embeds)
+    if math.prod(shape) == 0:
         raise ValueError("The input has no tokens. An empty text has none, unless the tokenizer has task_tokens=True.")
-    length = given.shape[-1]
-    if embeds is None:
-        embeds = model.embed_tokens(given if given.ndim == 2 else given.reshape(-1, length))
-    elif embeds.ndim != 3:
+    length = shape[-1]
+    if ids is not None:
+        embeds = model.embed_tokens(ids if ids.ndim == 2 else ids.reshape(-1, length))
+    assert embeds is not None
+    if embeds.ndim != 3:
         embeds = embeds.reshape(-1, *embeds.shape[-2:])
     if types is not None and model.config.token_types:
         embeds = embeds + model.embed_tokens(types.reshape(-1, length))
     elif types is not None and is_eager(types):
-        logger.warning_once("token_type_ids have no effect. To add them as GPT-2 does, load with token_types=True.")
-    return embeds, torch.Size((*given.shape, embeds.shape[-1]))
+        logger.warning_once("This model was trained with token_types=False, so it passes over token_type_ids.")
+    return embeds, torch.Size((*shape, embeds.shape[-1]))
 
 
 def mask_and_positions(
@@ -179,10 +192,6 @@ def _left_align(real: Tensor) -> Tensor:
     return torch.where(real, places, places + real.shape[-1]).argsort(dim=-1)  # ONNX has no stable sort
 
 
-def _is_token(ids: Tensor, token: int | list[int] | None) -> Tensor:
-    return (ids[..., None] == ids.new_tensor(-1 if token is None else token)).any(dim=-1)
-
-
 class Rows:
     """A task head's input, as (examples * choices, length). The ids and the mask are kept on the host.
 
@@ -210,36 +219,66 @@ class Rows:
         if ids is not None and ids.shape[-1] == 0:  # blank texts alone get one place of padding
             ids = F.pad(ids.long(), (0, 1))
             mask = torch.zeros_like(ids) if mask is None else F.pad(mask, (0, 1))
-        # Before any packing, so that NEFTune and other hooks on the embeddings always see rows.
-        self.embeds, shape = embed(self.decoder, ids, embeds, token_type_ids)
-        if len(shape) != (3 if choices else 4) or shape[0] % (choices or 1):
+        shape = _token_shape(ids, embeds)
+        if len(shape) != (2 if choices else 3) or shape[0] % (choices or 1):
             wanted = "(batch, length)" if choices == 1 else "(batch, choices, length), or its rows and num_choices"
-            raise ValueError(f"This head takes {wanted}, not {tuple(shape[:-1])}.")
+            raise ValueError(f"This head takes {wanted}, not {tuple(shape)}.")
 
         self.choices, self.in_both_orders = choices or shape[1], False
         if not choices:
-            positions = None if positions is None else positions.expand(shape[:3])
+            positions = None if positions is None else positions.expand(shape)
             ids, mask, positions = (None if x is None else x.flatten(0, 1) for x in (ids, mask, positions))
             if cache is not None:
                 cache.batch_repeat_interleave(self.choices)
-        ids, padding = _on_host(ids, mask if mask is not None and mask.ndim == 2 else None)
-        self.ids, self.positions, self.cache = ids, positions, cache
+        self.ids, padding = _on_host(ids, mask if mask is not None and mask.ndim == 2 else None)
+        self.positions, self.cache = positions, cache
         self.may_share = token_type_ids is None or not self.config.token_types
 
         if padding is not None:
-            mask, self.real = padding, padding[:, -shape[-2] :].bool()  # it may also cover the cache
-        elif ids is not None:
-            self.real = self._not_padding(ids)
-        else:
-            self.real = torch.ones(self.embeds.shape[:2], dtype=torch.bool, device=_host(self.embeds))
+            mask, self.real = padding, padding[:, -shape[-1] :].bool()  # it may also cover the cache
+        elif self.ids is not None:
+            self.real = self._not_padding(self.ids)
+        elif embeds is not None:
+            self.real = torch.ones(math.prod(shape[:-1]), shape[-1], dtype=torch.bool, device=_host(embeds))
         past = 0 if cache is None else cache.get_seq_length()
         self.mask = F.pad(self.real, (past, 0), value=True) if mask is None else mask
 
+        self.is_widened = self._add_task_tokens()
+        if self.is_widened and ids is not None:
+            ids = send(self.ids, ids.device)
+            token_type_ids = None if token_type_ids is None else _repeat_ends(token_type_ids.reshape(-1, shape[-1]))
+        # Before any packing, so that NEFTune and other hooks on the embeddings always see rows.
+        self.embeds, _ = embed(self.decoder, ids, embeds, token_type_ids)
+
+    def _add_task_tokens(self) -> bool:
+        """Frame the rows that lack a task token, and return whether the rows have become wider."""
+        config = self.config
+        wants_frame = config.add_task_tokens or config.transform is not None  # as a head from `finetune` does
+        if self.ids is None or not wants_frame or config.bos_token_id is None or config.eos_token_id is None:
+            return False
+        # Among several choices, a row with no tokens is a missing one.
+        frame = Frame.find(config, self.ids, self.real, frames_empty_rows=self.choices == 1)
+        if is_eager(self.ids) and not frame.is_needed():
+            return False
+        has_fixed_places = self.cache is not None or self.kwargs.get("use_cache") or self.mask.ndim != 2
+        if has_fixed_places or not config.add_task_tokens:
+            if is_eager(self.ids):
+                logger.warning_once(
+                    "A text lacks <start> or <extract>, and the head cannot add them here. "
+                    "Load the tokenizer with task_tokens=True."
+                )
+            return False
+        self.ids = frame.widen_ids(config, self.ids)
+        self.mask = self.real = frame.widen_mask(self.real, config.max_position_embeddings)
+        if self.positions is not None:
+            self.positions = frame.widen_positions(self.positions, self.real)
+        return True
+
     def _not_padding(self, ids: Tensor) -> Tensor:
         """Where a framed text is padded with <extract>, the one that follows its last word is its own."""
-        real, is_extract = ~_is_token(ids, self.config.pad_token_id), _is_token(ids, self.config.eos_token_id)
+        real, is_extract = ~is_token(ids, self.config.pad_token_id), is_token(ids, self.config.eos_token_id)
         follows_word = F.pad(real & ~is_extract, (1, 0))[:, :-1]
-        is_framed = _is_token(ids, self.config.bos_token_id).any(dim=-1, keepdim=True)
+        is_framed = is_token(ids, self.config.bos_token_id).any(dim=-1, keepdim=True)
         return (real & ~(is_framed & is_extract)) | (is_framed & is_extract & follows_word)
 
     @property
@@ -317,13 +356,8 @@ class Rows:
         self.index = index  # (rows, length): the state of each left-aligned place
 
         last = (self.lengths - 1).clamp(min=0)
-        if self.ids is not None and is_eager(self.ids):
-            ends = _is_token(self.ids.gather(-1, self.order.gather(-1, last)), self.config.eos_token_id)
-            if not (ends | (self.lengths == 0)).all():
-                logger.warning_once(
-                    "A text does not end in <extract>, so the head reads its last word. "
-                    "Load the tokenizer with task_tokens=True."
-                )
+        if self.is_widened:
+            drop_frame(out)
         for name in ("hidden_states", "attentions") if self.in_both_orders else ():
             if out.get(name):  # the given rows come first
                 out[name] = tuple(x if x is None else torch.cat([x[::2], x[1::2]]) for x in out[name])

@@ -17,6 +17,7 @@ from .text_rules_gpt1 import END_OF_WORD, KEPT_NEWLINE, NEWLINES, build_decoder,
 
 logger = logging.get_logger(__name__)
 
+FORMAT = 4  # It dates an adapter that is saved beside the tokenizer. Earlier formats have no such mark.
 UNKNOWN = "<unk>"
 # In the order in which they follow the BPE vocabulary.
 TASK_TOKENS = {"bos_token": "<start>", "sep_token": "<delim>", "eos_token": "<extract>", "pad_token": "<pad>"}
@@ -68,7 +69,7 @@ class GPT1Tokenizer(SavesOwnCode, TokenizersBackend):
 
     Args:
         task_tokens: Frame a single text too, as `<start> text <extract>`, and read a text that spells one of these
-            tokens as plain text. The task heads need this, and a prompt must not have it. Saved with the tokenizer.
+            tokens as plain text. It suits a task head, and a prompt must not have it. Saved with the tokenizer.
     """
 
     vocab_files_names = {"tokenizer_file": "tokenizer.json", "vocab_file": "vocab.json", "merges_file": "merges.txt"}
@@ -214,6 +215,7 @@ class GPT1Tokenizer(SavesOwnCode, TokenizersBackend):
         roles, added = self.special_tokens_map, self.get_added_vocab()
         notes = {
             "auto_map": {"AutoTokenizer": [None, f"{TOKENIZER_CODE}.GPT1Tokenizer"]},
+            "gpt1_format": FORMAT,
             "split_special_tokens": self.split_special_tokens,
             "own_frame_for_task_tokens": self.task_tokens if has_own_frame else None,
             "unadded_roles": {role: token for role, token in roles.items() if token not in added} or None,

@@ -93,12 +93,12 @@ def test_padding_within_a_row_is_passed_over(kind):
     assert_close(model(**pad([[3, 9, PAD, PAD, 4]]))[0][0, -1], model(torch.tensor(ROWS[:1]))[0][0, -1])
 
 
-def test_token_type_ids_are_added_on_request_and_never_ignored_silently(warned):
+def test_token_type_ids_are_added_unless_the_model_was_trained_without_them(warned):
     ids, types = torch.tensor(ROWS[1:]), torch.tensor([[20] * 4 + [21] * 4])
-    model = make(GPT1Model)
+    model = make(GPT1Model, token_types=False)
     assert_close(model(ids, token_type_ids=types)[0], model(ids)[0])
-    assert "token_types=True" in warned[0]
-    model = make(GPT1Model, token_types=True)
+    assert "token_types=False" in warned[0]
+    model = make(GPT1Model)
     embeds = model.embed_tokens(ids) + model.embed_tokens(types)
     assert_close(model(ids, token_type_ids=types)[0], model(inputs_embeds=embeds)[0])
 

@@ -134,8 +134,9 @@ def test_a_head_saved_by_hand_keeps_its_weights_whatever_it_started_from(source,
 
 @every_tied
 def test_ids_may_be_int32_and_the_config_may_lack_special_tokens(model_class):
-    model, batch = make(model_class).train(), inputs(model_class, labelled=True)
+    model, batch = make(model_class, add_task_tokens=False).train(), inputs(model_class, labelled=True)
     expected = model(**batch).loss
+    model.config.add_task_tokens = True
     model.config.bos_token_id = model.config.eos_token_id = None
     assert_close(model(**batch | {"input_ids": batch["input_ids"].int()}).loss, expected)
 

@@ -53,7 +53,7 @@ def test_the_attention_weights(kernel, monkeypatch):
         monkeypatch.setattr("modeling_gpt1.model.kernels_gpt1._is_eager_cpu", lambda _: False)
     settings = {"attention_dropout": RATE, "attn_implementation": "eager" if kernel == "eager" else "sdpa"}
     model, name = (
-        make(GPT1ForSequenceClassification, packing=kernel == "packed", **settings),
+        make(GPT1ForSequenceClassification, packing=kernel == "packed", add_task_tokens=False, **settings),
         "model.layers.0.attention",
     )
     seen = record(model, f"{name}.qkv_proj", f"{name}.out_proj")

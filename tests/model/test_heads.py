@@ -145,8 +145,8 @@ def test_choices_may_come_as_rows_and_take_positions():
 
 @pytest.mark.parametrize("packing", [True, False])
 @pytest.mark.parametrize("settings", [{}, {"lstm_size": 8}])
-def test_a_blank_text_gets_the_bias_whatever_its_batch(packing, settings):
-    model = make(GPT1ForSequenceClassification, packing=packing, **settings).train()
+def test_a_blank_text_with_no_frame_gets_the_bias_whatever_its_batch(packing, settings):
+    model = make(GPT1ForSequenceClassification, packing=packing, add_task_tokens=False, **settings).train()
     model.classifier.bias.data = torch.tensor([1.0, 2.0])
     alone = model(**pad([[START, 1, EXTRACT]])).logits[0]
     for batch in (pad([[], [START, 1, EXTRACT]]), pad([[], [START, 1, EXTRACT]], "left"), pad([[], []])):
@@ -200,21 +200,13 @@ def test_a_questions_choices_share_one_classifier_dropout_mask():
     assert logits[0, 0] != logits[1, 0]
 
 
-def test_unframed_input_gets_a_warning_that_names_the_flag(warned):
-    model = make(GPT1ForSequenceClassification)
-    model(torch.tensor([[START, 1, EXTRACT]]))
-    assert not warned
-    model(torch.tensor([[1, 2]]))
-    assert "task_tokens=True" in warned[0]
-
-
 def test_a_symmetric_model_refuses_a_single_text():
     with pytest.raises(ValueError, match="<delim>"):
         make(GPT1ForSequenceClassification, symmetric=True)(torch.tensor([[START, 1, EXTRACT]]))
 
 
 def test_rows_of_one_token_leave_the_auxiliary_loss_nothing_to_predict():
-    model = make(GPT1ForSequenceClassification)
+    model = make(GPT1ForSequenceClassification, add_task_tokens=False)
     batch = pad([[EXTRACT], [EXTRACT]]) | {"labels": torch.tensor([0, 1])}
     loss = model.train()(**batch).loss
     loss.backward()

@@ -96,8 +96,8 @@ def a_loss_function_of_ones_own_trains_a_classifier(user):
 def neftune_scales_its_noise_by_a_rows_size(user):
     model, noise = user.load(AutoModelForSequenceClassification), []
     texts = [TEXTS[1]] * 8
-    run = trainer(user, model, dict(user.tokenizer(texts), label=[0] * 8), neftune_noise_alpha=5.0, max_steps=1)
-    clean = model.get_input_embeddings()(user.encode(texts).input_ids).detach()
+    run = trainer(user, model, dict(user.framing(texts), label=[0] * 8), neftune_noise_alpha=5.0, max_steps=1)
+    clean = model.get_input_embeddings()(user.encode_framed(texts).input_ids).detach()
 
     def watch(*_):  # from the first pass on, so that this hook follows Trainer's
         model.get_input_embeddings().register_forward_hook(lambda _, __, output: noise.append(output.detach() - clean))
@@ -192,7 +192,7 @@ def a_learnt_prefix_or_prompt_trains_a_classifier(user):
 
 @script
 def hooks_see_rows_in_evaluation_mode(user):
-    batch = user.encode()
+    batch = user.encode_framed()
     for auto in (AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification, AutoModelForQuestionAnswering):
         model, shapes = user.load(auto), []
         for module in (model.get_input_embeddings(), blocks(model)[0], blocks(model)[1].mlp):
@@ -204,7 +204,7 @@ def hooks_see_rows_in_evaluation_mode(user):
 @script
 def the_logits_depend_on_the_states_and_attentions_that_are_returned(user):
     model = user.load(AutoModelForSequenceClassification, attn_implementation="eager")
-    output = model(**user.encode(), output_hidden_states=True, output_attentions=True)
+    output = model(**user.encode_framed(), output_hidden_states=True, output_attentions=True)
     assert all(x.any() for x in torch.autograd.grad(output.logits.sum(), (output.hidden_states[1], *output.attentions)))
 
 
@@ -230,12 +230,12 @@ def a_head_uses_position_ids(user):
 
 @script
 def a_cache_continues_a_text_in_either_mode(user):
-    ids = user.encode(TEXTS[1:]).input_ids
+    ids = user.encode_framed(TEXTS[1:]).input_ids
     for auto in (AutoModelForCausalLM, AutoModelForSequenceClassification):
         for training in (False, True):
             model = user.load(auto).train(training)
             cache = model(ids[:, :3], use_cache=True).past_key_values
-            logits = model(ids[:, 3:], past_key_values=cache).logits
+            logits = model(ids[:, 3:], attention_mask=torch.ones_like(ids), past_key_values=cache).logits
             assert_close(logits[0, -1], model(ids).logits[0, -1])
 
 
@@ -340,5 +340,12 @@ def test_a_script_runs(run, family, request, tmp_path):
     def encode(texts=TEXTS, **options):
         return tokenizer(texts, padding=True, return_tensors="pt", **options)
 
+    # A script that looks inside a head needs the task tokens in its own rows. GPT-2's tokenizer passes over the flag.
+    framing = AutoTokenizer.from_pretrained(folder, task_tokens=True, pad_token=tokenizer.eos_token)
+
+    def encode_framed(texts=TEXTS):
+        return framing(texts, padding=True, return_tensors="pt")
+
     torch.manual_seed(0)
-    run(SimpleNamespace(load=load, tokenizer=tokenizer, encode=encode, folder=folder, out=tmp_path))
+    tokenizing = {"tokenizer": tokenizer, "encode": encode, "framing": framing, "encode_framed": encode_framed}
+    run(SimpleNamespace(load=load, folder=folder, out=tmp_path, **tokenizing))
