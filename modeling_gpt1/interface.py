@@ -9,11 +9,12 @@ import re
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Annotated, Any, Literal, ParamSpec, TypeVar
 
 from torch import nn
 
-from .quiet import no_library_bars
+from .quiet import is_logging_set_up, no_library_bars, reporting
 
 Keywords = ParamSpec("Keywords")
 Result = TypeVar("Result")
@@ -128,7 +129,7 @@ def subcommand(
             bound = signature.bind(*args, **kwargs, **{aliases[alias]: value for alias, value in renamed.items()})
             for name in bound.arguments.keys() & interface.settings.keys():
                 bound.arguments[name] = interface.settings[name].checked(bound.arguments[name])
-            with no_library_bars():
+            with no_library_bars(), nullcontext() if is_logging_set_up() else reporting():
                 return function(*bound.args, **bound.kwargs)
 
         shared = "".join(f"    {each.name}: {each.help}\n" for each in interface.settings.values() if each.group)

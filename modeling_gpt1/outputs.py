@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from huggingface_hub import cached_assets_path
 
 from .files import read_json, write_json
 
@@ -148,8 +149,20 @@ def claim(
                 level.rmdir()
 
 
-def check_output_file(path: Path, inputs: Iterable[Any], is_earlier_output: Callable[[Path], bool]) -> None:
-    """An --output_file may replace an empty file, or one that has the very form of the command's earlier output."""
+def _receipt(path: Path) -> Path:
+    """Return where the hash of an --output_file is kept: in the cache, so that the user's folder gains no file."""
+    name = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
+    return cached_assets_path("modeling_gpt1", "outputs") / name
+
+
+def note_output_file(path: Path) -> None:
+    """Remember a file as it was written, so that a later command may replace it unless it has been edited."""
+    with suppress(OSError):  # Without a receipt, the file is never replaced.
+        _receipt(path).write_text(_hash(path))
+
+
+def check_output_file(path: Path, inputs: Iterable[Any]) -> None:
+    """Raise unless an --output_file is new, empty, or just as a command left it."""
     if path.is_dir():
         raise IsADirectoryError(f"--output_file {path} is a folder.")
     folder = next(level for level in path.absolute().parents if level.exists())
@@ -161,7 +174,12 @@ def check_output_file(path: Path, inputs: Iterable[Any], is_earlier_output: Call
         raise FileExistsError(f"{path} is the input file. Name another --output_file.")
     if (path.parent / LEDGER).exists() and path.name in read_json(path.parent / LEDGER)["files"]:
         raise FileExistsError(f"{path} is among the results in its folder. Name another --output_file.")
-    with suppress(ValueError):
-        if not path.stat().st_size or is_earlier_output(path):
-            return
-    raise FileExistsError(f"{path} exists, and is not from this command. Move it or name another --output_file.")
+    if not path.stat().st_size:
+        return
+    try:
+        written = _receipt(path).read_text()
+    except OSError:
+        written = None
+    if written != _hash(path):
+        cause = "was edited after it was written" if written else "exists, and is not from this command"
+        raise FileExistsError(f"{path} {cause}. It stays as it is: move it, or name another --output_file.")

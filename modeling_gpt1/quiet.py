@@ -1,4 +1,4 @@
-"""Keeps the libraries' routine output out of ours, for the length of a call."""
+"""Decides what a call shows: our own report, and none of the libraries' routine output."""
 
 import logging
 import sys
@@ -6,9 +6,37 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from tqdm.auto import tqdm
 from transformers.utils.logging import set_tqdm_hook
 
+from .outputs import is_first_process
+
 _switching = threading.Lock()
+
+
+class _AboveTheBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), file=sys.stderr)
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Print what the package logs, from the first process alone."""
+    logger, handler = logging.getLogger("modeling_gpt1"), _AboveTheBar()
+    level = logger.level
+    logger.setLevel(logging.INFO if is_first_process() else logging.ERROR)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+def is_logging_set_up() -> bool:
+    """Tell whether the program has chosen where the package's messages go, or which of them."""
+    logger = logging.getLogger("modeling_gpt1")
+    return logger.hasHandlers() or logger.level != logging.NOTSET
 
 
 @contextmanager

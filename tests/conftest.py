@@ -88,7 +88,7 @@ def classifier(base, tmp_path_factory):
     folder = tmp_path_factory.mktemp("classifier")
     rows = [[text, "cat" if "cat" in text else "other"] for text in sentences(60)]
     table = write_csv(folder / "train.csv", [["Remark", "label"], *rows])
-    flags = ["--transform", "classification", "--train_file", table, "--model", base, "--output_dir", folder / "model"]
+    flags = ["--train_file", table, "--model", base, "--save_total_limit", 1, "--output_dir", folder / "model"]
     assert main(["finetune", *map(str, flags)]) == 0
     return folder / "model"
 

@@ -1,16 +1,18 @@
 """The benchmark compares like with like. No test looks at a speed."""
 
+import re
+
 import pytest
 import torch
 from transformers import OpenAIGPTConfig, OpenAIGPTLMHeadModel
 
-from benchmarks import serving, speed
+from benchmarks import serving, speed, tables
 from benchmarks.contenders import CONTENDERS, collate, load
 from benchmarks.workloads import WORKLOADS, generated_examples, real_examples
 from modeling_gpt1 import GPT1Config
 
 from . import processes
-from .tiny import read_json
+from .tiny import read_json, tickets, write_csv
 
 
 @pytest.fixture(scope="module")
@@ -62,3 +64,15 @@ def test_the_engines_do_the_work_that_torch_does(base, book, classifier, tmp_pat
         [generation["torch fp32"]["perplexity"]] * 5, rel=0.02
     )
     assert prediction["onnx fp32"]["% unchanged"] == 100
+
+
+def test_the_tables_benchmark_sets_each_run_beside_the_peers(base, tmp_path, capsys):
+    for seed, split in enumerate(["train", "test"]):
+        rows = [[row["text"], row["label"]] for row in tickets(40, seed)]
+        write_csv(tmp_path / "tables" / "pets" / f"{split}.csv", [["text", "label"], *rows])
+    flags = {"output_dir": tmp_path / "out", "model": base, "encoder": base, "variants": "plain", "seeds": 1}
+    tables.main([str(tmp_path / "tables"), *(f"--{name}={value}" for name, value in flags.items())])
+    printed = capsys.readouterr().out
+    score = read_json(tmp_path / "out" / "pets-plain-1" / "all_results.json")["test_macro_f1"]
+    assert re.search(rf"\| plain +\| {100 * score:.1f} ", printed)
+    assert all(f"| {peer}" in printed for peer in ("TF-IDF of words", "MiniLM"))

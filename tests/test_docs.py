@@ -11,7 +11,7 @@ from modeling_gpt1 import RELEASED_MODEL
 
 from .tiny import ROOT, read_json, tickets
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def snippets(page):

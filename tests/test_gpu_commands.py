@@ -34,7 +34,7 @@ def test_fine_tuning_ends_where_the_cpu_does(task, precision, base, data_dir, tm
 @pytest.mark.parametrize("options", [{}, {"class_weights": "balanced"}, {"gradient_checkpointing": True}])
 def test_a_classifier_learns_and_resumes(options, base, tmp_path):
     rows = [{"text": text + " cat" * 20 * (i % 2), "label": i % 2} for i, text in enumerate(sentences(300))]
-    run = {"transform": "classification", "model": base, "learning_rate": 3e-3, "total_batch_size": 8} | options
+    run = {"model": base, "learning_rate": 3e-3, "total_batch_size": 8, "save_total_limit": 2} | options
     results = gpt1.finetune(rows, tmp_path, **run)
     assert results["eval_accuracy"] > results["eval_majority_accuracy"]
     (tmp_path / "all_results.json").unlink()

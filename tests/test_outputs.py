@@ -19,7 +19,7 @@ from .tiny import assert_same_weights, contents, read_json, write_csv
 def commands(base, book, classifier, data_dir):
     table, tasks = classifier.with_name("train.csv"), {"model": base, "data_dir": data_dir}
     return {
-        "finetune": {"model": base, "train_file": table, "transform": "classification", "max_steps": 6},
+        "finetune": {"model": base, "train_file": table, "recipe": "paper", "max_steps": 6},
         "pretrain": {"model": base, "corpus": book, "max_steps": 1, "total_batch_size": 1},
         "evaluate": {"model": classifier, "input_file": table},
         "zero-shot": tasks | {"task": "dprd"},
@@ -68,7 +68,8 @@ def test_a_folder_from_before_the_ledger_is_still_ours(command, commands, gpt1, 
     assert gpt1(command, **commands[command], output_dir=tmp_path) == first
 
 
-def test_old_checkpoints_go_but_for_what_the_user_put_there(commands, gpt1, tmp_path, monkeypatch):
+@pytest.mark.parametrize("flags", [{"save_total_limit": 1}, {}], ids=str)
+def test_old_checkpoints_go_but_for_what_the_user_put_there(flags, commands, gpt1, tmp_path, monkeypatch):
     step, mine = (
         Trainer.training_step,
         ["checkpoint-2/notes.txt", "checkpoint-2 copy/optimizer.pt", "checkpoint-99/config.json"],
@@ -80,7 +81,7 @@ def test_old_checkpoints_go_but_for_what_the_user_put_there(commands, gpt1, tmp_
         return step(trainer, *args, **kwargs)
 
     monkeypatch.setattr(Trainer, "training_step", meddling)
-    gpt1("finetune", **commands["finetune"], output_dir=tmp_path, save_total_limit=1, eval_strategy="no")
+    gpt1("finetune", **commands["finetune"], output_dir=tmp_path, eval_strategy="no", **flags)
     left = {str(name) for name in contents(tmp_path) if len(name.parts) > 1 and name.parts[0] != "checkpoint-6"}
     assert left == set(mine)
     assert not (tmp_path / "checkpoint-4").exists()
@@ -102,7 +103,7 @@ def test_no_output_may_be_an_input(commands, gpt1, classifier, book, tmp_path):
 
 
 @pytest.mark.parametrize(("command", "name"), [("predict", "o.csv"), ("surprisal", "o.csv"), ("perplexity", "o.json")])
-def test_an_output_file_replaces_only_its_like(command, name, gpt1, classifier, tmp_path):
+def test_an_output_file_is_replaced_only_as_it_was_written(command, name, gpt1, classifier, tmp_path):
     flags = {"model": classifier, "input_file": write_csv(tmp_path / "in.csv", [["text"], ["a cat"]])}
     mine = put(tmp_path / name, "text,label\nmine,x\n")
     assert "is not from this command" in gpt1(command, **flags, output_file=mine, fails=True)
@@ -111,9 +112,9 @@ def test_an_output_file_replaces_only_its_like(command, name, gpt1, classifier, 
     for _ in range(2):
         gpt1(command, **flags, output_file=mine)
     if name.endswith(".csv"):
-        noted = "".join(f"{line},notes\n" for line in mine.read_text().splitlines())
-        gpt1(command, **flags, output_file=put(mine, noted), fails=True)
-        assert mine.read_text() == noted
+        corrected = mine.read_text().replace("cat", "dog")
+        assert "was edited" in gpt1(command, **flags, output_file=put(mine, corrected), fails=True)
+        assert mine.read_text() == corrected
         assert "among the results" in gpt1(
             command, **flags, output_file=classifier / "eval_predictions.csv", fails=True
         )

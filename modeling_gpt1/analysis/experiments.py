@@ -16,6 +16,7 @@ from ..interface import PathLike, Positive, refuse, subcommand
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..outputs import OutputFolder, claim
 from ..training.arguments import FinetuningArguments
+from ..training.auto_recipe import Recipe
 from ..training.initial_model import InitialModel
 from ..training.records import read_record
 from ..training.seeds import check_many_runs, run_seeds
@@ -58,7 +59,8 @@ def reproduce(
     tasks: Sequence[str] | None = None,
     seeds: Sequence[int] | None = None,
     intermediate_task: str | None = None,
-    fit_head: bool = False,
+    recipe: Recipe = "paper",
+    fit_head: bool | None = None,
     model: Model = RELEASED_MODEL,
     data_dir: PathLike | None = None,
     max_train_samples: Positive | None = None,
@@ -74,7 +76,8 @@ def reproduce(
         tasks: default: all twelve
         seeds: run each task on these, and give the mean and the spread
         intermediate_task: also run each task from a model trained on this one, such as mnli
-        fit_head: first fit the linear layer alone, as `finetune` can
+        recipe: paper, or auto, which `finetune` takes for your own tables
+        fit_head: first fit the linear layer alone; default: with --recipe auto
     """
     tasks, first = list(dict.fromkeys(tasks or TASKS)), intermediate_task
     with _experiment("results", [*tasks, *filter(None, [first])], locals()) as experiment:
@@ -220,7 +223,7 @@ def _experiment(name: str, tasks: Sequence[str], keywords: Mapping[str, Any]) ->
         get_task(task)
     check_many_runs(keywords["training"])
     shared = {key: keywords[key] for key in ("training", "max_train_samples", "max_eval_samples")}
-    shared["fit_head"] = keywords.get("fit_head", False)
+    shared |= {key: keywords[key] for key in ("recipe", "fit_head") if key in keywords}
     with as_checkpoint(keywords["model"]) as model, claim(keywords["output_dir"]) as folder:
         if any(read_record(path) for task in TASKS for path in folder.find(task, f"{task}-*")):
             folder.adopt(*(file for each in ("results", "ablations", "transfer") for file in report_files(each)))

@@ -65,9 +65,7 @@ def _predict(function: Function, keywords: Keywords) -> None:
         suffix = {".ndjson": ".jsonl", ".xlsm": ".xlsx", ".txt": ".tsv"}.get(
             source.suffix.lower(), source.suffix or ".csv"
         )
-        if (output := source.parent / f"{source.stem}_predictions{suffix}").exists():
-            raise FileExistsError(f"{output} exists. To replace it, name it as --output_file.")
-        keywords["output_file"] = output
+        keywords["output_file"] = source.parent / f"{source.stem}_predictions{suffix}"
     frame = function(**keywords)
     if "output_file" in keywords:
         _show([f"Wrote {len(frame):,} rows to {keywords['output_file']}."])
@@ -172,7 +170,7 @@ SUBCOMMANDS = {
     "finetune": Subcommand(
         _finetune,
         (
-            "--train_file tickets.csv --transform classification --output_dir out/tickets",
+            "--train_file tickets.csv --output_dir out/tickets",
             "--task rte --output_dir out/rte",
         ),
     ),
@@ -191,7 +189,7 @@ SUBCOMMANDS = {
         _pretrain,
         (
             "--corpus books/ --output_dir out/gpt1",
-            "--corpus diary.txt --model openai-community/openai-gpt --recipe adapt --output_dir out/diary",
+            "--corpus diary.txt --model openai-community/openai-gpt --output_dir out/diary",
         ),
     ),
     "train-tokenizer": Subcommand(_train_tokenizer, ("--corpus books/ --merges 8000 --output_dir out/vocabulary",)),

@@ -25,6 +25,7 @@ COMMON_TRAINING = {
     "bf16": "compute in bfloat16; default: on a GPU that has it",
     "seed": "of the new weights, the order and dropout",
 }
+_BY_RECIPE = ("learning_rate", "num_train_epochs", "total_batch_size", "warmup_steps")
 
 
 def is_flag(setting: Setting) -> bool:
@@ -48,6 +49,7 @@ def training_help(arguments: type) -> dict[str, str]:
             value = "each epoch"
         if value is not None:
             value = value.value if isinstance(value, Enum) else f"{value:g}" if isinstance(value, float) else value
+            value = f"by the recipe; the paper's is {value}" if name in _BY_RECIPE else value
             lines[name] = text if "default" in text or name == "max_steps" else f"{text}; default: {value}"
     return lines
 

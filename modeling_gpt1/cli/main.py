@@ -2,7 +2,6 @@
 
 import ctypes
 import io
-import logging
 import os
 import platform
 import sys
@@ -11,12 +10,11 @@ from collections.abc import Sequence
 import torch
 from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
-from tqdm.auto import tqdm
 
 import modeling_gpt1
 from gpt1_command import COMMANDS, choose
 
-from ..outputs import is_first_process
+from ..quiet import reporting
 from .commands import SUBCOMMANDS
 from .flags import parse
 
@@ -26,11 +24,6 @@ _USER_ERRORS = (
     *(ValueError, OSError, ImportError, FloatingPointError, MemoryError),
     *(torch.OutOfMemoryError, SafetensorError, StrictDataclassError),
 )
-
-
-class _AboveTheBar(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), file=sys.stderr)
 
 
 def _keep_freed_memory() -> None:
@@ -51,14 +44,12 @@ def _run(name: str, argv: list[str]) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
-    name, logger, handler = choose(argv), logging.getLogger("modeling_gpt1"), _AboveTheBar()
+    name = choose(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label or a text may not fit the console's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
-    level = logger.level
-    logger.setLevel(logging.INFO if is_first_process() else logging.ERROR)
-    logger.addHandler(handler)
     try:
-        _run(name, argv[1:])
+        with reporting():
+            _run(name, argv[1:])
     except _USER_ERRORS as error:
         if os.environ.get("GPT1_TRACEBACK"):
             raise
@@ -67,7 +58,4 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print(f"\ngpt1 {name}: interrupted.", file=sys.stderr)
         return 130
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
     return 0

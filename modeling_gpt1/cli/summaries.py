@@ -6,6 +6,7 @@ from typing import Any
 
 _MOST_CLASSES = 20
 _UNSHOWN = ("_per_second", "_flos", "_preparation_time", "_runtime", "_stderr", "_mean", "_std")
+_BASELINES = {"majority": "commonest class", "tfidf": "TF-IDF"}
 _BY_CLASS = ("precision", "recall", "support")
 
 
@@ -14,10 +15,10 @@ def _number(value: Any) -> str:
 
 
 def score_lines(results: Mapping[str, Any]) -> list[str]:
-    """A line for each score, with its standard error, its seeds' mean, and the score of the commonest class."""
+    """A line for each score, with its standard error, its seeds' mean, and the baselines' scores."""
     lines = []
     for name, value in results.items():
-        is_detail = any(f"_{part}_" in name for part in (*_BY_CLASS, "majority", "seed"))
+        is_detail = any(f"_{part}_" in name for part in (*_BY_CLASS, *_BASELINES, "seed"))
         if is_detail or name.endswith(_UNSHOWN):
             continue
         line = f"{name:<36}{_number(value)}"
@@ -25,8 +26,9 @@ def score_lines(results: Mapping[str, Any]) -> list[str]:
             line += f" +/- {results[f'{name}_stderr']:.4f}"
         if f"{name}_mean" in results:
             line += f"   mean of seeds {results[f'{name}_mean']:.4f}, spread {results.get(f'{name}_std', 0):.4f}"
-        for key in (key for key in results if "_majority_" in key and key.replace("_majority_", "_") == name):
-            line += f"   commonest class {results[key]:.4f}"
+        for mark, title in _BASELINES.items():
+            for key in (key for key in results if f"_{mark}_" in key and key.replace(f"_{mark}_", "_") == name):
+                line += f"   {title} {results[key]:.4f}"
         lines.append(line)
     return lines
 

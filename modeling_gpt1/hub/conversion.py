@@ -67,8 +67,8 @@ def _convert(source: str, folder: Path, vocabulary: str | None) -> list[str]:
     notes = ["The same ids give the same outputs. A text's ids are now those of 2018, as in pre-training."]
     if head is not GPT1ForCausalLM:
         notes.append(
-            "The head still reads a row's last token, so the tokenizer frames no single text, and a warning about "
-            "<extract> does not apply. It does frame pairs. Check your validation score."
+            "The head still reads a row's last token, so the tokenizer frames no single text. "
+            "It does frame pairs. Check your validation score."
         )
     return notes
 

@@ -66,7 +66,8 @@ def export(
 
 def _for_engine(source: str, folder: Path, format: str, in_int8: bool, rows: Any, column: str | None) -> list[str]:
     config = load_config(source)
-    if config.lstm_size or config.token_types:
+    has_token_types = config.token_types and "token_type_ids" in load_tokenizer(source).model_input_names
+    if config.lstm_size or has_token_types:
         raise ValueError(f"--format {format} is for a Transformer without token types, and this model is not one.")
     saved = getattr(classes, (config.architectures or [""])[0], classes.GPT1Model)
     kind = classes.GPT1ForCausalLM if format == "ctranslate2" or saved is classes.GPT1Model else saved
@@ -74,6 +75,8 @@ def _for_engine(source: str, folder: Path, format: str, in_int8: bool, rows: Any
     model = load_weights(kind, source, dtype="float32")
     model.config.architectures = [kind.__name__]
     tokenizer = load_tokenizer(source, **{"task_tokens": False} if has_lost_head else {})
+    if issubclass(kind, classes.GPT1TaskModel) and config.add_task_tokens:
+        tokenizer.task_tokens = True  # An engine takes the rows as they come, so its tokenizer has to frame them.
     compare = prepare_comparison(model, tokenizer, rows, column)
 
     smoothed = smooth(model, _calibration_rows(tokenizer, config.max_position_embeddings, kind)) if in_int8 else None

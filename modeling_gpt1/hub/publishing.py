@@ -43,7 +43,7 @@ def upload(
     checkpoint: Model,
     *,
     repo_id: str,
-    private: bool = False,
+    private: bool | None = None,
     revision: str | None = None,
     create_pr: bool = False,
     license: str | None = None,
@@ -52,12 +52,13 @@ def upload(
     """Publish a checkpoint and its model card to the Hugging Face Hub, with your `hf auth login`.
 
     It returns the `files` with their sizes, the `card`, and the `url` of the commit, which a dry run has not.
+    A new repository is private, since a model may have learned private rows.
 
     Args:
         checkpoint: a folder with a model and its tokenizer
             Or a loaded model or a (model, tokenizer) pair.
         repo_id: USER/NAME
-        private: make a private repository, and send nothing to a public one
+        private: --no-private publishes; default: a new repository is private, and an existing one stays as it is
         revision: a branch, which is made if need be; default: main
         create_pr: open a pull request
         license: for the card; default: mit, as the released weights have
@@ -97,15 +98,14 @@ class Upload:
             return cls(repo_id, revision, files, written, is_users_card=True)
         return cls(repo_id, revision, files, write_card(folder, repo_id, license, revision), is_users_card=False)
 
-    def send(self, private: bool = False, create_pr: bool = False) -> str:
+    def send(self, private: bool | None = None, create_pr: bool = False) -> str:
         """Return the address of the commit or the pull request."""
         if get_token() is None:
             raise PermissionError("You are not logged in to Hugging Face. Run `hf auth login`, or set HF_TOKEN.")
         api = HfApi()
         with _explained(self.repo_id):
-            api.create_repo(self.repo_id, private=private or None, exist_ok=True)
-            if private and not api.model_info(self.repo_id).private:
-                raise ValueError(f"{self.repo_id} exists and is public, so nothing was sent. Make it private first.")
+            api.create_repo(self.repo_id, private=private is not False, exist_ok=True)
+            self._check_visibility(api, private)
             try:
                 before = self._remote_files(api, self.revision)
             except RevisionNotFoundError:
@@ -127,6 +127,14 @@ class Upload:
         if wrong := [name for name, content in contents.items() if not _arrived(content, after.get(name))]:
             raise OSError(f"{', '.join(wrong)} did not arrive whole in {self.repo_id}. Run the same command again.")
         return commit.pr_url or commit.commit_url
+
+    def _check_visibility(self, api: HfApi, wants_private: bool | None) -> None:
+        """Never change who can see a repository that exists: it may hold more than this model."""
+        is_private = bool(api.model_info(self.repo_id).private)
+        actual, other = ("private", "public") if is_private else ("public", "private")
+        if wants_private not in (None, is_private):
+            raise ValueError(f"{self.repo_id} exists and is {actual}, so nothing was sent. Make it {other} first.")
+        logger.info(f"{self.repo_id} is {actual}. Its settings on the Hub can make it {other}.")
 
     def _remote_files(self, api: HfApi, revision: str | None) -> dict[str, RepoFile]:
         return {

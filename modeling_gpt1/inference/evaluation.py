@@ -54,7 +54,7 @@ def evaluate(
     problem_type: ProblemType | None = None,
     decimal: Decimal | None = None,
     answer_format: AnswerFormat | None = None,
-    skip_empty: bool = False,
+    skip_empty: bool | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
     quoting: Literal["csv", "none"] | None = None,

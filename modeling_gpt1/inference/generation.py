@@ -88,7 +88,7 @@ def generate(
     if temperature:
         sampling = {"temperature": temperature, "top_k": _TOP_K if top_k is None else top_k, "top_p": top_p or 1.0}
     else:
-        refuse("needs a --temperature above 0", top_k=top_k, top_p=top_p, num_return_sequences=count > 1)
+        refuse("needs a --temperature above 0", top_k=top_k, top_p=top_p, seed=seed, num_return_sequences=count > 1)
 
     language_model, tokenizer = load_language_model(model, takes_exports=True)
     ids = tokenizer.encode(prompt, add_special_tokens=False, verbose=False) or [tokenizer.newline_token_id]

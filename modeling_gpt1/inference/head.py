@@ -1,6 +1,5 @@
 """A fine-tuned head, used as its checkpoint says: with its tokenizer's frame, its transformation and its labels."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,8 +19,6 @@ from ..model.tokenization_gpt1 import GPT1Tokenizer
 from . import loading
 from .engines import Engine, is_export, open_export
 from .loading import Model
-
-logger = logging.getLogger(__name__)
 
 _HEADS = {head.__name__: head for head in (GPT1ForSequenceClassification, GPT1ForMultipleChoice)}
 
@@ -158,13 +155,14 @@ def _open_adapter(name: str, base: str, transform: str | None) -> tuple[Any, GPT
         raise ValueError(f"The adapter {name} gives one score, for a text, a pair or a choice. Pass --transform.")
     if given and not _head_class(config):
         config.symmetric = given.symmetric
-    model = loading.load_weights(head_class or GPT1ForSequenceClassification, base, new_head=bool(own), config=config)
 
     if loading.has_tokenizer(name):
         tokenizer = loading.load_tokenizer(name)
+        if "gpt1_format" not in tokenizer.init_kwargs:  # Before format 4, a head learned from its rows as they came.
+            config.add_task_tokens = False
     elif base_head:
         tokenizer = loading.load_tokenizer(base)
     else:
-        logger.warning(f"{name} has no tokenizer. Taking its base's, with task_tokens=True.")
         tokenizer = loading.load_tokenizer(base, task_tokens=True)
+    model = loading.load_weights(head_class or GPT1ForSequenceClassification, base, new_head=bool(own), config=config)
     return loading.add_adapter(model, name), tokenizer

@@ -18,6 +18,7 @@ from transformers.utils import find_adapter_config_file
 from ..extras import import_extra
 from ..files import read_json
 from ..model.architecture_gpt1 import GPT1ForCausalLM
+from ..model.checkpoints_gpt1 import lacking_weights
 from ..model.configuration_gpt1 import GPT1Config
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..quiet import not_logging
@@ -111,8 +112,8 @@ def load_weights(model_class: Any, checkpoint: str, new_head: bool = False, **op
         raise ValueError(f"{checkpoint} lacks the weights of the head that its config.json describes.")
     if misfits := {name for name in misfits if not name.startswith("classifier.")}:
         raise ValueError(f"{checkpoint}: the shape of {min(misfits)} is not the one that config.json describes.")
-    if missing := sorted(name for name in absent if not name.startswith("classifier.")):
-        logger.warning(f"{checkpoint} is missing {len(missing)} weight(s), which start at random: {_some(missing)}.")
+    if missing := [name for name in absent if not name.startswith("classifier.")]:
+        raise lacking_weights(checkpoint, missing)
     if unused := sorted(name for name in report["unexpected_keys"] if not name.startswith(_HEAD_WEIGHTS)):
         logger.warning(f"{checkpoint} has {len(unused)} weight(s) that this model does not use: {_some(unused)}.")
     return model

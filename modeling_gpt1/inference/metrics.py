@@ -25,6 +25,13 @@ def _macro_f1(labels: Any, guesses: Any) -> float:
     return float(np.mean(2 * hits[either > 0] / either[either > 0]))
 
 
+def expected_calibration_error(probabilities: np.ndarray, came_true: np.ndarray, bins: int = 10) -> float:
+    """Return the mean gap between probability and frequency, over bins of equal width (Guo et al. 2017)."""
+    bin_of_each = np.minimum((probabilities * bins).astype(int), bins - 1)
+    gaps = np.bincount(bin_of_each, weights=probabilities - came_true)
+    return float(np.abs(gaps).sum() / len(probabilities))
+
+
 # By the metric that chooses the best epoch: it and its companions.
 SCORERS: dict[str, dict[str, Callable[[Any, Any], float]]] = {
     "accuracy": {"accuracy": accuracy_score},

@@ -11,12 +11,12 @@ from tqdm.auto import tqdm
 from ..data.corpus.sources import CorpusSource
 from ..data.encoders import bare_ids
 from ..data.tables.labelled import Rows
-from ..files import read_json, write_json
+from ..files import write_json
 from ..interface import PathLike, Positive, gather, subcommand
 from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..model.tokenization_gpt1 import GPT1Tokenizer
-from ..outputs import check_output_file
+from ..outputs import check_output_file, note_output_file
 from .loading import Model, load_language_model
 from .scoring import score
 
@@ -59,10 +59,11 @@ def perplexity(
     source = gather(CorpusSource, locals())
     files, output = source.files(), None if output_file is None else Path(output_file).expanduser()
     if output:
-        check_output_file(output, files, lambda path: "bits_per_byte" in read_json(path))
+        check_output_file(output, files)
     results = measure_perplexity(*load_language_model(model), source.paragraphs(), stride)
     if output:
         write_json(output, results)
+        note_output_file(output)
     return results
 
 

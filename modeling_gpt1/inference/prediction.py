@@ -1,7 +1,6 @@
 """Adds a head's predictions to rows, a chunk of them at a time."""
 
 import logging
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -18,7 +17,7 @@ from ..data.tables.readers import Row, Table, TableOptions, check_heeded, open_t
 from ..data.tables.writers import check_writable, write_table
 from ..data.transformations import Transform
 from ..interface import PathLike, Positive, gather, refuse, subcommand
-from ..outputs import check_output_file, is_first_process
+from ..outputs import check_output_file, is_first_process, note_output_file
 from .head import Head
 from .loading import Model
 from .problems import make_problem
@@ -72,6 +71,7 @@ def predict(
     output = None if output_file is None else Path(output_file).expanduser()
     if output:
         check_writable(output)
+        check_output_file(output, [input_file])
     table = None if is_texts(input_file) else open_table(input_file, how, "the input")
     check_heeded(how, [table] if table else [])
     head = Head.load(model, transform)
@@ -84,7 +84,6 @@ def predict(
     predictor = _Predictor(head, table, columns, per_device_eval_batch_size, output_prefix)
     if output is None:
         return _as_frame(input_file, predictor)
-    check_output_file(output, [input_file], lambda path: _has_predictions(path, [*table.columns, *predictor.added]))
     answers = []
 
     def rows() -> Iterator[Row]:
@@ -94,13 +93,8 @@ def predict(
 
     if is_first_process():
         write_table(output, pa.schema([*table.schema, *predictor.added.items()]), rows())
+        note_output_file(output)
     return pd.DataFrame({f"{output_prefix}prediction": answers})
-
-
-def _has_predictions(path: Path, columns: list[str]) -> bool:
-    """It has these columns or, from another model or input, ends in a prediction and its probabilities."""
-    theirs = open_table(path, TableOptions()).columns
-    return theirs == columns or bool(re.search(r"\0([^\0]*)prediction(\0\1probability_[^\0]*)+$", "\0".join(theirs)))
 
 
 def _table_of_texts(items: list[Any], head: Head) -> tuple[Table, ColumnOptions]:

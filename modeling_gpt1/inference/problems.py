@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..data.transformations import ONE_CLASS, SCORES, SEVERAL_LABELS
-from .metrics import SCORERS
+from .metrics import SCORERS, expected_calibration_error
 
 Scorer = Callable[[Any, Any], float]  # of the labels and the guesses
 _RESAMPLES = 200
@@ -61,6 +61,10 @@ class Problem:
     def by_class(self, labels: np.ndarray, guesses: np.ndarray) -> dict[str, float]:
         return {}
 
+    def calibration_error(self, labels: np.ndarray, logits: np.ndarray) -> float | None:
+        """How far the probabilities are from how often they come true, if there are any."""
+        return None
+
     def scores(self, labels: np.ndarray, guesses: np.ndarray) -> dict[str, float]:
         return {name: float(score(labels, guesses)) for name, score in self.scorers.items()}
 
@@ -91,6 +95,9 @@ class Choices(Problem):
 
     def baseline(self, labels: np.ndarray) -> np.ndarray:
         return np.full_like(labels, np.bincount(labels).argmax())
+
+    def calibration_error(self, labels: np.ndarray, logits: np.ndarray) -> float:
+        return expected_calibration_error(self.values(logits).max(axis=1), self.guesses(logits) == labels)
 
 
 def _by_class(problem: Problem, labels: np.ndarray, guesses: np.ndarray) -> dict[str, float]:
@@ -145,6 +152,9 @@ class LabelSets(Problem):
 
     def by_class(self, labels: np.ndarray, guesses: np.ndarray) -> dict[str, float]:
         return _by_class(self, labels, guesses) if len(self.names) > 1 else {}
+
+    def calibration_error(self, labels: np.ndarray, logits: np.ndarray) -> float:
+        return expected_calibration_error(self.values(logits).ravel(), labels.ravel())
 
 
 class Scores(Problem):

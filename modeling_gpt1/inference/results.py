@@ -64,6 +64,8 @@ def score_split(data: TaskData, split: str, logits: np.ndarray, judged_by: str) 
     labels, guesses = np.array(rows[:]["label"]), problem.guesses(logits)
     loss = problem.losses(torch.tensor(logits), torch.tensor(labels)).double().mean().item()
     results: dict[str, Any] = {"loss": loss, "samples": len(rows)} | problem.by_class(labels, guesses)
+    if (calibration_error := problem.calibration_error(labels, logits)) is not None:
+        results["calibration_error"] = calibration_error
     groups = np.array(rows[:]["group"] if "group" in rows.column_names else [])
     for start, chosen in {"": slice(None), **{f"{name}_": groups == name for name in np.unique(groups)}}.items():
         part = labels[chosen], guesses[chosen]

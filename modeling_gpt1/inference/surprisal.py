@@ -4,7 +4,7 @@ import bisect
 import logging
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -21,7 +21,7 @@ from ..interface import PathLike, gather, refuse, subcommand
 from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..model.tokenization_gpt1 import GPT1Tokenizer
-from ..outputs import check_output_file
+from ..outputs import check_output_file, note_output_file
 from .loading import Model, load_language_model
 from .scoring import score
 
@@ -88,7 +88,7 @@ def surprisal(
     schema = pa.schema([*schema, *(column.with_name(names[column.name]) for column in others)])
 
     if output:
-        check_output_file(output, [input_file], lambda path: _has_surprisals(path, names.values()))
+        check_output_file(output, [input_file])
     texts = list(dict.fromkeys(text for _, pair, _ in rows for text in pair))
     tokens = dict(zip(texts, _score_tokens(*load_language_model(model), texts, after_newline), strict=True))
     results = []
@@ -99,12 +99,8 @@ def surprisal(
         results += [shared | part for part in _parts(pair, tokens, unit or "word")]
     if output:
         write_table(output, schema, results)
+        note_output_file(output)
     return pd.DataFrame(results, columns=schema.names)
-
-
-def _has_surprisals(path: Path, others: Iterable[str]) -> bool:
-    ours = {"sentence_id", "sentence", *others, *(name for names in _COLUMNS.values() for name in names)}
-    return {"sentence_id", "surprisal"} <= set(open_table(path, TableOptions()).columns) <= ours
 
 
 def _read(

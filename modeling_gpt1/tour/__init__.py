@@ -33,10 +33,9 @@ def demo(output_dir: PathLike | None = None, *, model: Model = RELEASED_MODEL) -
     with tempfile.TemporaryDirectory() as scratch, as_checkpoint(model) as start:
         folder = output_path(scratch if output_dir is None else output_dir)
         logger.info("Fine-tuning on sentences about four topics, written and labelled by a model.")
-        # Small batches, for enough updates. No epoch is chosen by its score, so the held-out rows stay held out.
-        settings: dict[str, Any] = {"total_batch_size": 8, "eval_strategy": "no", "save_strategy": "no"}
+        # No epoch is chosen by its score, so the held-out rows judge the model fairly.
         results = finetune(
-            train, folder, transform="classification", validation_file=validation, model=start, **settings
+            train, folder, validation_file=validation, model=start, eval_strategy="no", save_strategy="no"
         )
         answers = pipeline("text-classification", str(folder))(_NEW_TEXTS)
         text = generate("She opened the door and", model=start, max_new_tokens=40, seed=42)

@@ -18,6 +18,7 @@ logger = logging.get_logger(__name__)
 # A token in a training pass holds about 1 MB in fp32, and the allocator as much again: a CPU run stays within 16 GB.
 _CPU_TOKENS_PER_PASS = 3072
 _GPU_BYTES_PER_TOKEN = 2**21
+_PAPER_WARMUP = 2000  # updates of pre-training
 
 
 def _default(value: Any, help: str | None = None, name: str = "") -> Any:
@@ -53,12 +54,14 @@ class _PaperArguments(TrainingArguments):
     save_total_limit: int | None = _default(2, name="save_total_limit")
     logging_steps: float = _default(10, name="logging_steps")
     logging_nan_inf_filter: bool = _default(False, name="logging_nan_inf_filter")
+    hub_private_repo: bool | None = _switch("Default: a new repository is private.")
     ddp_find_unused_parameters: bool | None = _default(False, name="ddp_find_unused_parameters")
 
     def __post_init__(self) -> None:
         # Without use_cpu, torchrun's processes on a CPU would each train alone.
         self.use_cpu = self.use_cpu or not devices.has_accelerator()
         self._choose_precision()
+        self.hub_private_repo = self.hub_private_repo is not False
 
         self._given_batch = (self.per_device_train_batch_size, self.gradient_accumulation_steps)
         if any(value is not None and value < 1 for value in (self.total_batch_size, *self._given_batch)):
@@ -195,7 +198,7 @@ class PretrainingArguments(_PaperArguments):
 
     learning_rate: float = _default(2.5e-4, name="learning_rate")
     num_train_epochs: float = _default(100.0, name="num_train_epochs")
-    warmup_steps: float = _default(2000, name="warmup_steps")
+    warmup_steps: float | None = _default(None, "Default: 2,000, or a tenth of the run if that is less.")
     lr_scheduler_type: str = _default("cosine", name="lr_scheduler_type")
     train_sampling_strategy: str = _default("sequential", "The blocks are random already.")
     eval_strategy: str = _default("steps", name="eval_strategy")
@@ -205,6 +208,9 @@ class PretrainingArguments(_PaperArguments):
     torch_compile: bool | None = _switch("Default: on a GPU that Triton can compile for, unless sharded.")
 
     def __post_init__(self) -> None:
+        self._has_default_warmup = self.warmup_steps is None
+        if self._has_default_warmup:
+            self.warmup_steps = _PAPER_WARMUP
         self.eval_steps = self.eval_steps or self.save_steps
         if self.greater_is_better is None and self.metric_for_best_model:
             self.greater_is_better: bool | None = False  # perplexity too
@@ -218,6 +224,8 @@ class PretrainingArguments(_PaperArguments):
         batch = self.total_batch_size or self.paper_batch_size
         if self.max_steps <= 0:
             self.max_steps: int = math.ceil(self.num_train_epochs * corpus.train_tokens / (batch * corpus.block_size))
+        if self._has_default_warmup:
+            self.warmup_steps = min(_PAPER_WARMUP, self.max_steps // 10)
         return corpus.random_blocks(self.max_steps * batch, self.seed if self.data_seed is None else self.data_seed)
 
 

@@ -108,3 +108,20 @@ class Patience(TrainerCallback):
 
     def on_evaluate(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         control.should_training_stop |= self.is_exhausted(args, state)
+
+
+class PassOverUntrained(TrainerCallback):
+    """Keeps the first update from being the best: the warm-up gives it a learning rate of 0."""
+
+    def on_evaluate(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        if state.best_global_step == 1 and args.warmup_steps:
+            state.best_metric = None  # Trainer takes the next score for the best.
+
+
+class PreferLater(TrainerCallback):
+    """Of two models with the same score, keeps the one that has trained for longer. On a few rows, ties are common."""
+
+    def on_evaluate(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        key = "eval_" + args.metric_for_best_model.removeprefix("eval_")
+        if kwargs["metrics"].get(key) == state.best_metric:
+            state.best_metric = None  # Trainer takes the next score for the best.

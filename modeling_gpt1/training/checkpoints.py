@@ -82,6 +82,13 @@ def remove(checkpoint: Path) -> None:
         checkpoint.rmdir()
 
 
+def remove_all(folder: Path) -> None:
+    """Remove a finished run's checkpoints. A folder that only has such a name may be the user's, and stays."""
+    for path in list_checkpoints(folder):
+        if is_complete(path, None):
+            remove(path)
+
+
 def rotate(folder: Path, limit: int | None, needed: Collection[str]) -> None:
     """Remove the oldest beyond `limit`, but none of the names that are `needed`."""
     saved = [path for path in list_checkpoints(folder) if is_complete(path, None)]

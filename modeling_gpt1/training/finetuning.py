@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Literal
 
 from ..data.tables.columns import AnswerFormat, ColumnOptions, Decimal, ProblemType
@@ -15,9 +14,11 @@ from ..interface import PathLike, Positive, gather, refuse, subcommand
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..outputs import output_path
 from .arguments import FinetuningArguments
+from .auto_recipe import Recipe
 from .initial_model import InitialModel
-from .records import is_before_format_3, saved_run
-from .seeds import run_seeds
+from .migrations import rules_of
+from .records import saved_run
+from .seeds import first_seeds_run, run_seeds
 from .task_run import TaskRun
 
 
@@ -32,11 +33,12 @@ def finetune(
     task: str | None = None,
     data_dir: PathLike | None = None,
     model: Model = RELEASED_MODEL,
-    class_weights: Literal["balanced"] | None = None,
+    recipe: Recipe | None = None,
+    class_weights: Literal["balanced", "none"] | None = None,
     early_stopping_patience: Positive | None = None,
     max_length: Positive | None = None,
     lora_rank: Positive | None = None,
-    fit_head: bool = False,
+    fit_head: bool | None = None,
     seeds: Sequence[int] | None = None,
     lm_loss_weight: float | None = None,
     transfer_layers: int | None = None,
@@ -53,7 +55,7 @@ def finetune(
     problem_type: ProblemType | None = None,
     decimal: Decimal | None = None,
     answer_format: AnswerFormat | None = None,
-    skip_empty: bool = False,
+    skip_empty: bool | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
     quoting: Literal["csv", "none"] | None = None,
@@ -63,7 +65,7 @@ def finetune(
     dataset_config: str | None = None,
     **training: Any,
 ) -> dict[str, Any]:
-    """Fine-tune with the paper's recipe, on your own rows or on one of its tasks. Run it again to resume.
+    """Fine-tune on your own rows, or on one of the paper's tasks. Run it again to resume.
 
     It returns the scores that it writes to `all_results.json`, such as `eval_accuracy`. Further keywords are those of
     `FinetuningArguments`, such as `learning_rate`.
@@ -72,20 +74,21 @@ def finetune(
         train_file: CSV, TSV, JSON, JSON Lines, Parquet or Excel, or a Hub data set
             Or a DataFrame, a Dataset or a list of rows, as the other two files may be.
         output_dir: required: the folder for the model and its results
-        transform: classification, entailment, similarity or multiple_choice
+        transform: classification, entailment, similarity or multiple_choice; default: by the columns
         validation_file: chooses the best epoch; default: a tenth of the training rows
         test_file: scored once, at the end
         task: in place of these files, one of the paper's tasks, such as rte
         data_dir: the task's official download, or its parent; default: the Hub's copy
         model: a folder or a Hub id
             Or a loaded model or a (model, tokenizer) pair, which is copied and stays as it is.
-        class_weights: balanced gives every class the same share of the loss
+        recipe: auto suits the settings to the table; default: auto, and paper for a --task
+        class_weights: balanced gives every class the same share of the loss; default: with --recipe auto
         early_stopping_patience: stop after this many validations without a better one
         max_length: cut each example to this many tokens; default: the context
-        lora_rank: train LoRA adapters of this rank, by default at a rate of 5e-4
-        fit_head: first fit the linear layer alone, for a steadier start
+        lora_rank: train LoRA adapters of this rank
+        fit_head: first fit the linear layer alone, for a steadier start; default: with --recipe auto
         seeds: a run for each of these; the best by validation is kept
-        lm_loss_weight: of the auxiliary loss, which 0 drops; default: 0.5, and 0 with LoRA
+        lm_loss_weight: of the auxiliary loss, which 0 drops; default: 0, and 0.5 with --recipe paper
         transfer_layers: load the embeddings and this many blocks; the others start anew
         from_scratch: no pre-training: take only the shape and the vocabulary
         freeze_backbone: train the linear layer alone
@@ -96,6 +99,7 @@ def finetune(
     columns, how = gather(ColumnOptions, keywords), gather(TableOptions, keywords)
     sources = {"train": train_file, "validation": validation_file, "test": test_file}
     sources = {split: source for split, source in sources.items() if source is not None}
+    rules = rules_of(saved_run(path) or first_seeds_run(path))
     with as_checkpoint(model) as checkpoint:
         start = gather(InitialModel, keywords | {"model": checkpoint})
         if task is not None:
@@ -105,18 +109,12 @@ def finetune(
             data = TaskData.from_task(task, data_dir)
         elif train_file is None:
             raise ValueError("Pass either --train_file or --task.")
-        elif transform is None:
-            raise ValueError(f"--train_file needs --transform, one of {', '.join(TRANSFORMATIONS)}.")
         else:
             refuse("goes with --task", data_dir=data_dir)
-            data = load_user_data(TRANSFORMATIONS[transform], sources, how, _as_recorded(columns, path))
+            if not rules.reads_text_pair:
+                columns = replace(columns, text_pair_column=None)
+            transformation = TRANSFORMATIONS[transform] if transform else None
+            data = load_user_data(transformation, sources, how, columns, rules.labels)
+        keywords["recipe"] = recipe or rules.recipe or ("auto" if task is None else "paper")
         run = gather(TaskRun, keywords | {"data": data, "start": start, "inputs": [*sources.values()]})
         return run.run(path) if seeds is None else run_seeds(run, seeds, path)
-
-
-def _as_recorded(columns: ColumnOptions, path: Path) -> ColumnOptions:
-    """Before format 3, classification passed over a second text."""
-    earlier = saved_run(path)
-    if earlier and is_before_format_3(earlier) and earlier.get("transform") == "classification":
-        return replace(columns, text_pair_column=None)
-    return columns

@@ -9,15 +9,18 @@ from datasets import Dataset
 from torch import Tensor, nn
 
 from ..inference.head import Head, length_order
-from ..inference.problems import Problem
+from .head_trainer import HeadTrainer
 
-_MOST_ROWS = 512
+_USUAL_ROWS, _ROWS_PER_CLASS, _MOST_ROWS = 512, 16, 2048
 _PENALTY = 50.0  # on the squared weights, beside the sum of the rows' losses: scikit-learn's C=0.01
 
 
-def fit_head(head: Head, problem: Problem, rows: Dataset, batch_size: int, seed: int) -> None:
-    """On a sample of the encoded rows. It draws nothing from the global generators."""
-    rows = rows.select(np.random.default_rng(seed).permutation(len(rows))[:_MOST_ROWS])
+def fit_head(trainer: HeadTrainer, rows: Dataset, has_choices: bool) -> None:
+    """Fit on a sample of the encoded rows. It draws nothing from the global generators."""
+    head = Head(trainer.model, trainer.processing_class, has_choices, None)
+    batch_size = trainer.args.per_device_eval_batch_size
+    sample_size = min(max(_USUAL_ROWS, _ROWS_PER_CLASS * len(head.names)), _MOST_ROWS)
+    rows = rows.select(np.random.default_rng(trainer.args.seed).permutation(len(rows))[:sample_size])
     inputs = rows.select(length_order(rows["input_ids"]))[:]  # the order in which `logits` runs them
     labels, seen = torch.tensor(inputs.pop("label")), []
     # Under LoRA a copy of the layer trains.
@@ -26,12 +29,12 @@ def fit_head(head: Head, problem: Problem, rows: Dataset, batch_size: int, seed:
         is_missing = torch.from_numpy(head.logits(inputs, batch_size) < -torch.finfo(torch.float16).max)
 
     states, weight, bias = torch.cat(seen), *(torch.zeros(x.shape, requires_grad=True) for x in layer.parameters())
-    optimizer = torch.optim.LBFGS([weight, bias], max_iter=200, line_search_fn="strong_wolfe")
+    optimizer = torch.optim.LBFGS([weight, bias], max_iter=200, history_size=20, line_search_fn="strong_wolfe")
 
     def objective() -> Tensor:
         optimizer.zero_grad()
         logits = (states @ weight.T + bias).view_as(is_missing).masked_fill(is_missing, -torch.inf)
-        loss = problem.losses(logits, labels).sum() * labels[0].numel()  # each of several labels counts in full
+        loss = trainer.weighted_losses(logits, labels).sum()
         loss = (loss + _PENALTY * (weight.square().sum() + bias.square().sum())) / len(labels)
         loss.backward()
         return loss

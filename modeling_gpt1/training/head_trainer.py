@@ -42,17 +42,21 @@ class HeadTrainer(GPT1Trainer):
     def _scores(self, outputs: EvalPrediction) -> dict[str, float]:
         return self.problem.scores(outputs.label_ids, self.problem.guesses(outputs.predictions))
 
+    def weighted_losses(self, logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
+        """Return the terms of the task loss, each times its class's weight. Each of several labels counts in full."""
+        if self.class_weights is None:
+            return self.problem.losses(logits, labels) * labels[0].numel()
+        weights = self.class_weights.to(logits.device)
+        if weights.ndim == 1:
+            return weights[labels] * F.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
+        return F.binary_cross_entropy_with_logits(logits, labels, weights.gather(0, labels.long()), reduction="none")
+
     def _weighted_loss(self, outputs: Any, labels: Tensor, num_items_in_batch: Tensor | int | None = None) -> Tensor:
         logits = outputs["logits"].float()
-        if self.class_weights is None or not self.model.training:
-            losses = self.problem.losses(logits, labels) * (labels.numel() / len(labels))
-        elif (weights := self.class_weights.to(logits.device)).ndim == 2:
-            losses = F.binary_cross_entropy_with_logits(
-                logits, labels, weights.gather(0, labels.long()), reduction="none"
-            )
+        if self.model.training:
+            losses = self.weighted_losses(logits, labels, self.args.label_smoothing_factor)
         else:
-            smoothing = self.args.label_smoothing_factor
-            losses = weights[labels] * F.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
+            losses = self.problem.losses(logits, labels) * (labels.numel() / len(labels))
         return losses.sum() / (
             labels.numel() if num_items_in_batch is None else torch.as_tensor(num_items_in_batch).max()
         )

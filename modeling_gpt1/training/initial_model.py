@@ -56,12 +56,13 @@ class InitialModel:
         weight = usual if self.lm_loss_weight is None else self.lm_loss_weight
         settings = data.transformation.head_config(data.labels, data.problem_type)
         settings |= {"input_columns": data.columns, "lm_loss_weight": weight}
+        settings |= {"add_task_tokens": False, "token_types": True}  # its tokenizer adds the task tokens
         config, head = load_config(self.model, **settings), data.transformation.head
         if self.from_scratch:
             model = head(config)
         else:
             model = load_weights(head, self.model, new_head=True, config=config, dtype="float32")
-            self._keep_or_renew_head(model)
+            self._keep_or_renew_head(model, data)
         if self.transfer_layers not in (None, config.num_hidden_layers):
             model.model.layers[self.transfer_layers :].load_state_dict(
                 head(config).model.layers[self.transfer_layers :].state_dict()
@@ -70,13 +71,18 @@ class InitialModel:
         model.config.architectures = [head.__name__]
         return model
 
+    def has_head_for(self, data: TaskData) -> bool:
+        """Tell whether the checkpoint's own head is for this task and these labels, so that it trains on."""
+        saved, transformation = load_config(self.model), data.transformation
+        is_same_kind = not self.from_scratch and saved.architectures == [transformation.head.__name__]
+        is_same_task = saved.symmetric == transformation.symmetric and saved.problem_type in (None, data.problem_type)
+        return is_same_kind and is_same_task and sorted(saved.id2label.values()) == sorted(data.labels or ["score"])
+
     @torch.no_grad()
-    def _keep_or_renew_head(self, model: PreTrainedModel) -> None:
+    def _keep_or_renew_head(self, model: PreTrainedModel, data: TaskData) -> None:
         saved, config, layer = load_config(self.model), model.config, model.classifier
         theirs, ours = ([name for _, name in sorted(each.id2label.items())] for each in (saved, config))
-        is_same_kind = saved.architectures == [type(model).__name__]
-        is_same_task = saved.symmetric == config.symmetric and saved.problem_type in (None, config.problem_type)
-        if is_same_kind and is_same_task and sorted(theirs) == sorted(ours):
+        if self.has_head_for(data):
             logger.info(f"Training on from the head of {self.model}, which has the same labels.")
             if layer.out_features == len(ours):
                 order = [theirs.index(name) for name in ours] if theirs != ours else slice(None)

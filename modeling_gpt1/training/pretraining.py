@@ -22,6 +22,7 @@ from ..outputs import claim, output_path, paths_among
 from .arguments import RECIPES, PretrainingArguments
 from .callbacks import LanguageModelLog
 from .configs import check_vocabulary, new_config
+from .migrations import rules_of
 from .plots import plot_learning_curve
 from .records import digest, digest_weights, hub_id, saved_run
 from .runs import CURVE, Run
@@ -69,7 +70,7 @@ def pretrain(
         config: paper (the default), small, lstm, small-lstm or a GPT1Config JSON file
         model: in place of a new model, go on from this folder or Hub id
             Or a loaded model or a (model, tokenizer) pair, which is copied and stays as it is.
-        recipe: paper (the default), fast for fewer updates, or adapt for a --model and a little text
+        recipe: paper, fast for fewer updates, or adapt; default: adapt for a --model, or else paper
         dropout: train with the config's dropout, which is saved either way; default: unless the recipe is fast
         tokenizer: default: that of --model, or the released one
             A folder, a Hub id, or what `train_tokenizer` returned.
@@ -83,7 +84,9 @@ def pretrain(
         refuse("does not go with --model, which has its own", config=config)
     elif recipe == "adapt":
         raise ValueError(f"--recipe adapt needs a --model to adapt, such as {RELEASED_MODEL}.")
-    args = make_arguments(RECIPES[recipe or "paper"], path, training, saved_run(path))
+    earlier = saved_run(path)
+    recipe_name = recipe or rules_of(earlier).recipe or ("paper" if model is None else "adapt")
+    args = make_arguments(RECIPES[recipe_name], path, training, earlier, _without_best_model(recipe_name, training))
     check_metric(args, ["perplexity"])
     refuse("needs a test split, which a corpus has not", do_predict=args.do_predict)
 
@@ -92,8 +95,6 @@ def pretrain(
         claim(path, [*files, config], args.should_save) as folder,
     ):
         run = Run(folder, pushes=args.push_to_hub)
-        if start and recipe is None:
-            logger.warning("The paper's recipe is for a new model and much text. For a little, pass --recipe adapt.")
         set_seed(args.seed)
         language_model, tokenizer = _initial_model(start, config, tokenizer)
         dropout = recipe != "fast" if dropout is None else dropout
@@ -102,13 +103,10 @@ def pretrain(
         text = load_corpus(source, tokenizer, language_model.config.max_position_embeddings, cache_dir)
         blocks, held_out = args.adapt_to(text), text.held_out_blocks()
         logger.info(
-            f"{language_model.num_parameters():,} parameters, {text.train_tokens:,} training tokens, "
-            f"{len(held_out) * text.block_size:,} held out, {args.max_steps:,} updates."
+            f"Recipe {recipe_name}: {language_model.num_parameters():,} parameters, "
+            f"{text.train_tokens:,} training tokens, {len(held_out) * text.block_size:,} held out, "
+            f"{args.max_steps:,} updates."
         )
-        if args.max_steps > 1 and args.get_warmup_steps(args.max_steps) >= args.max_steps:
-            logger.warning(
-                f"The run ends before its warm-up of {args.warmup_steps:g} updates does. Lower --warmup_steps."
-            )
 
         trainer = GPT1Trainer(language_model, args, collate_blocks, blocks, held_out, processing_class=tokenizer)
         # First, so that the callbacks that report find its figures.
@@ -117,7 +115,7 @@ def pretrain(
             "corpus": text.digest,
             "vocabulary": digest(token.encode() for token in tokenizer.convert_ids_to_tokens(range(len(tokenizer)))),
             "starting weights": start and digest_weights(language_model),
-            "recipe": None if recipe == "paper" else recipe,
+            "recipe": None if recipe_name == "paper" else recipe_name,
             "dropout": None if dropout else False,
         }
         run.begin(
@@ -129,6 +127,13 @@ def pretrain(
             "eval_samples": len(held_out),
         }
         return run.results or run.finish(_train(run, start) | sizes)
+
+
+def _without_best_model(recipe: str, training: dict[str, Any]) -> dict[str, Any]:
+    """Adapting keeps the best model, unless the user has turned off the validations or checkpoints that this needs."""
+    strategies = {training.get(name) or "steps" for name in ("eval_strategy", "save_strategy")}
+    can_choose = len(strategies) == 1 and "no" not in strategies
+    return {"load_best_model_at_end": False} if recipe == "adapt" and not can_choose else {}
 
 
 def _initial_model(start: str | None, config: PathLike | None, given: Any) -> tuple[GPT1ForCausalLM, GPT1Tokenizer]:
@@ -143,6 +148,7 @@ def _initial_model(start: str | None, config: PathLike | None, given: Any) -> tu
     else:
         model = load_weights(GPT1ForCausalLM, start, dtype="float32")
         check_vocabulary(model.config, tokenizer)
+        model.config.update({"add_task_tokens": True, "token_types": True})  # whatever a head that is now gone had
     tokenizer.model_max_length = model.config.max_position_embeddings
     return model, tokenizer
 
@@ -176,7 +182,6 @@ def train_tokenizer(
     *,
     merges: Positive = vocabulary.PAPER_MERGES,
     text_column: str = "text",
-    keep_newlines: bool = False,
     max_documents: Positive | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,

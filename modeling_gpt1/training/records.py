@@ -12,9 +12,10 @@ from ..files import read_json
 from ..inference.evaluation import RUN_RECORD
 from .checkpoints import is_complete, list_checkpoints
 from .devices import device_name
+from .migrations import upgrade_record
 from .sharding import describe_sharding
 
-FORMAT = 3
+FORMAT = 4
 Record = dict[str, Any]
 
 # The arguments that decide the weights. Others, such as those for logging, may change between attempts.
@@ -27,6 +28,7 @@ _DECISIVE = """
 # How the updates are computed. With another setup a run goes on, on the same rows, but not to the same bits.
 _SETUP = ("device", "world_size", "per_device_train_batch_size", "bf16", "fp16")
 _INCIDENTAL_CONFIG = {"transformers_version", "architectures", "auto_map", "dtype", "use_cache"}
+_INCIDENTAL_CONFIG |= {"add_task_tokens", "token_types"}  # a run frames its own rows, and gives them no types
 _PRIVATE_FLAGS = {"hub_token", "resume_from_checkpoint"}  # the record may be pushed with the model
 
 
@@ -64,18 +66,13 @@ def read_record(folder: Path) -> Record | None:
         return None
     if record["format"] > FORMAT:
         raise ValueError(f"{folder} holds a run of a later release of this package. Upgrade it.")
-    return record
+    return upgrade_record(record)
 
 
 def saved_run(folder: Path) -> Record | None:
     """The record of a run that has saved something. Any other has nothing to lose, and takes any settings."""
     has_weights = any(folder.glob("model*.safetensors")) or any(is_complete(x, None) for x in list_checkpoints(folder))
     return read_record(folder) if has_weights else None
-
-
-def is_before_format_3(record: Record | None) -> bool:
-    """Such a run goes on by the rules that it began with."""
-    return record is not None and record["format"] < 3
 
 
 def differences(earlier: Record, now: Record, inputs: Iterable[str], ignored: Iterable[str] = ()) -> list[str]:

@@ -18,9 +18,10 @@ from ..inference.results import PREDICTIONS, RESULTS
 from ..outputs import LEDGER, LOCK, OutputFolder
 from ..quiet import not_logging
 from . import checkpoints
-from .callbacks import Patience, Progress, StopOnNaN
+from .callbacks import PassOverUntrained, Patience, Progress, StopOnNaN
 from .checkpoints import MODEL_FILES, list_checkpoints, step_of
 from .devices import cpu_has_bf16
+from .migrations import rules_of
 from .preemption import SaveOnSigterm
 from .records import Record, carry_setups, changes, differences, make_record, read_record, saved_run, setup_at, setups
 from .sharding import load_models_whole
@@ -28,6 +29,8 @@ from .sharding import load_models_whole
 logger = logging.getLogger(__name__)
 
 CURVE = "learning_curve.png"
+# A user who gives one of these has asked for checkpoints, so a finished run keeps them.
+_CHECKPOINT_FLAGS = ("save_strategy", "save_steps", "save_total_limit", "save_only_model", "resume_from_checkpoint")
 _FULL_DISK = 2**26  # bytes left
 
 
@@ -70,6 +73,8 @@ class Run(TrainerCallback):
             other_seeds: Runs from which it may differ only in its seed.
         """
         self.trainer, self.args = trainer, trainer.args
+        is_asked = any(flags.get(name) is not None for name in _CHECKPOINT_FLAGS)
+        self.keeps_checkpoints = is_asked or rules_of(self.earlier).keeps_checkpoints
         self.record, self.model_class = make_record(trainer, about, inputs, flags), type(trainer.model)
         self.last = self.args.resume_from_checkpoint or self._last_checkpoint()
         load_models_whole(self.args)  # again, since the Accelerator has switched DeepSpeed's loading back on
@@ -81,6 +86,8 @@ class Run(TrainerCallback):
         is_partly_new = bool(inputs.get("from_scratch")) or inputs.get("transfer_layers") is not None
         for folder in other_seeds:
             self._check_same(folder, inputs, ignored=["seed", *["starting weights"] * is_partly_new])
+            if theirs := saved_run(folder):  # whose rules it has taken
+                self.record["format"] = theirs["format"]
         if self.earlier:
             self._check_same(self.path, inputs)
             last = setups(self.earlier)[-1]
@@ -147,7 +154,7 @@ class Run(TrainerCallback):
         self.limit, args.save_total_limit = args.save_total_limit, None  # Trainer would remove whole folders
         args.eval_on_start = args.eval_on_start and not last
         progress.replace_default(trainer)
-        for callback in filter(None, (self, sigterm, StopOnNaN(), patience)):
+        for callback in filter(None, (self, sigterm, StopOnNaN(), PassOverUntrained(), patience)):
             trainer.add_callback(callback)
         with ExitStack() as stack:
             stack.callback(progress.close)
@@ -240,6 +247,20 @@ class Run(TrainerCallback):
                 "Earlier checkpoints are whole, and the same command resumes from the last."
             ) from error
 
+    def make_model_whole(self) -> None:
+        """Once training is over, give every process the whole model, without shards or adapters."""
+        trainer = self.trainer
+        if hasattr(trainer.model, "peft_config"):
+            trainer.model = trainer.model.merge_and_unload()
+        elif trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled:
+            gathered = self.path / ".gathered"
+            trainer.save_model(str(gathered), _internal_call=True)
+            trainer.accelerator.wait_for_everyone()
+            self.restore(str(gathered))
+            trainer.accelerator.wait_for_everyone()
+            if self.args.should_save:
+                shutil.rmtree(gathered)
+
     def save_model(self) -> None:
         trainer = self.trainer
         if hasattr(trainer.model, "peft_config"):
@@ -255,8 +276,10 @@ class Run(TrainerCallback):
         trainer.accelerator.wait_for_everyone()
 
     def finish(self, results: dict[str, Any]) -> dict[str, Any]:
-        """Write the results, last of all: they mark the run as finished."""
+        """Write the results, which mark the run as finished. Only then can its checkpoints go."""
         results = dict(sorted(results.items()))
         self.folder.write_json(RESULTS, results)
         self.trainer.accelerator.wait_for_everyone()
+        if self.args.should_save and self.results is None and not self.keeps_checkpoints:
+            checkpoints.remove_all(self.path)
         return results

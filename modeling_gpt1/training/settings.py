@@ -2,7 +2,6 @@
 
 import dataclasses
 import difflib
-import logging
 import math
 import numbers
 import os
@@ -15,10 +14,9 @@ from transformers import TrainingArguments, get_scheduler
 from transformers.integrations import get_available_reporting_integrations
 
 from .devices import sharder
-from .records import Record, is_before_format_3, setups
+from .migrations import rules_of
+from .records import Record, setups
 from .sharding import load_models_whole
-
-logger = logging.getLogger(__name__)
 
 _RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
     name: rule
@@ -93,9 +91,19 @@ _NEEDS: dict[str, tuple[Callable[[Any], bool], str]] = {
 }
 
 
-def make_arguments(kind: Any, output_dir: Path, given: Mapping[str, Any], earlier: Record | None = None) -> Any:
-    """`earlier` is the run that the folder holds."""
-    strict = not is_before_format_3(earlier)  # those runs took flags that had no effect
+def make_arguments(
+    kind: Any,
+    output_dir: Path,
+    given: Mapping[str, Any],
+    earlier: Record | None = None,
+    recipe_settings: Mapping[str, Any] | None = None,
+) -> Any:
+    """Build `kind` from the user's flags and, where those leave a choice, the recipe's settings.
+
+    `earlier` is the run that the folder holds.
+    """
+    rules = rules_of(earlier)
+    strict = rules.refuses_idle_flags
     defaults = {field.name: field.default for field in dataclasses.fields(kind) if field.init}
     for name, value in given.items():
         if name not in defaults:
@@ -112,8 +120,13 @@ def make_arguments(kind: Any, output_dir: Path, given: Mapping[str, Any], earlie
     if given.get("ddp_backend") not in (None, "mpi") and "RANK" not in os.environ:  # Accelerate would fail obscurely
         raise ValueError("--ddp_backend needs several processes, from a launcher such as torchrun.")
 
+    if rules.refuses_epochs_beside_steps and given.get("num_train_epochs") and (given.get("max_steps") or 0) > 0:
+        raise ValueError("--num_train_epochs would have no effect: --max_steps takes its place. Pass one of them.")
+
+    chosen = {**_earlier_batch(kind, given, earlier), **(recipe_settings or {}), **rules.settings}
+    chosen |= {name: value for name, value in given.items() if value is not None or name not in chosen}
     try:
-        args = kind(str(output_dir), **{**given, **_earlier_batch(kind, given, earlier)})
+        args = kind(str(output_dir), **chosen)
     except ValueError as error:
         if "load_best_model_at_end" not in str(error) or "load_best_model_at_end" in given:
             raise
@@ -132,8 +145,6 @@ def make_arguments(kind: Any, output_dir: Path, given: Mapping[str, Any], earlie
         raise ValueError(f"--report_to {min(absent)} is unknown, or its library is not installed.")
     if args.resume_from_checkpoint and not Path(str(args.resume_from_checkpoint), "trainer_state.json").exists():
         raise FileNotFoundError(f"--resume_from_checkpoint: {args.resume_from_checkpoint} has no trainer_state.json.")
-    if given.get("num_train_epochs") and args.max_steps > 0:
-        logger.warning(f"--max_steps {args.max_steps} takes the place of --num_train_epochs.")
     return args
 
 

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -22,20 +24,22 @@ from ..interface import refuse
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..outputs import claim
 from .arguments import FinetuningArguments
-from .callbacks import Patience
+from .auto_recipe import LORA_RATE, Recipe, auto_settings
+from .calibration import calibrate
+from .callbacks import Patience, PreferLater
 from .configs import check_vocabulary
 from .devices import sharder
 from .head_fitting import fit_head
 from .head_trainer import HeadTrainer, balanced_weights
 from .initial_model import InitialModel
+from .migrations import Rules, rules_of
 from .plots import plot_learning_curve
-from .records import Record, digest, digest_weights, hub_id, is_before_format_3, saved_run
+from .records import Record, digest, digest_weights, hub_id, saved_run, setups
 from .runs import CURVE, Run
 from .settings import check_metric, make_arguments
+from .tfidf import compare_with_tfidf
 
 logger = logging.getLogger(__name__)
-
-_LORA_RATE = 5e-4
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,8 @@ class TaskRun:
     max_length: int | None = None
     class_weights: str | None = None
     early_stopping_patience: int | None = None
-    fit_head: bool = False
+    fit_head: bool | None = None
+    recipe: Recipe = "paper"
     split_seed: int | None = None
 
     def check(self, path: Path) -> None:
@@ -75,7 +80,9 @@ class TaskRun:
         """Train, or resume, and return what `all_results.json` then holds."""
         earlier = saved_run(path)
         args = self._arguments(path, earlier)
-        data = self._split(args, is_old=is_before_format_3(earlier))
+        # A further seed holds out the same rows as the others, whatever their format.
+        first = earlier or next(filter(None, map(saved_run, other_seeds)), None)
+        data = self._split(args, rules_of(first))
         with claim(path, self.inputs, args.should_save) as folder:
             run = Run(folder, self.files(data), args.push_to_hub)
             trainer, splits, inputs = self._set_up(data, args)
@@ -86,9 +93,9 @@ class TaskRun:
             unscored = [split for split in splits if split != "train"]
             if run.results is None:
                 data.warn_of_weak_splits()
-                if self.fit_head and not run.last:
-                    head = Head(trainer.model, trainer.processing_class, data.transformation.has_choices, None)
-                    fit_head(head, trainer.problem, splits["train"], args.per_device_eval_batch_size, args.seed)
+                logger.info(self._describe(args))
+                if self._fits_head and not run.last:
+                    fit_head(trainer, splits["train"], data.transformation.has_choices)
                 return run.finish(self._train(run, data) | self._score(run, data, splits, unscored))
             settings = (run.earlier or {})["settings"]
             if not (unscored := [split for split in unscored if f"{split} data" not in settings]):
@@ -98,18 +105,53 @@ class TaskRun:
             folder.write_json(RUN_RECORD, run.record)
             return results
 
+    @property
+    def _can_weigh_classes(self) -> bool:
+        return self.data.problem_type != SCORES and not self.data.transformation.has_choices
+
+    @property
+    def _weighs_classes(self) -> bool:
+        if self.class_weights is None:
+            return self.recipe == "auto" and self._can_weigh_classes
+        return self.class_weights == "balanced"
+
+    @property
+    def _fits_head(self) -> bool:
+        if self.fit_head is None:
+            return self.recipe == "auto" and not self.start.has_head_for(self.data)
+        return self.fit_head
+
+    @property
+    def _calibrates(self) -> bool:
+        return self._weighs_classes or (self.recipe == "auto" and self.data.problem_type != SCORES)
+
+    def _recipe_settings(self, earlier: Record | None) -> dict[str, Any]:
+        if self.recipe == "paper":
+            return {"learning_rate": LORA_RATE} if self.start.lora_rank else {}
+        rows = min(len(self.data.splits["train"]), self.max_train_samples or math.inf)
+        # A resumed run keeps the batch that suited the processes with which it began.
+        processes = setups(earlier)[0]["world_size"] if earlier else int(os.environ.get("WORLD_SIZE", "1"))
+        settings = auto_settings(self.data, int(rows), processes, bool(self.start.lora_rank), self.training)
+        if self.early_stopping_patience:
+            settings.pop("eval_delay", None)
+        return settings
+
+    def _describe(self, args: FinetuningArguments) -> str:
+        length = f"{args.max_steps:,} updates" if args.max_steps > 0 else f"{args.num_train_epochs:g} epochs"
+        parts = [f"{length} in batches of {args.total_batch_size}", f"learning rate {args.learning_rate:g}"]
+        if self._fits_head:
+            parts.append("the head fitted first")
+        if self._weighs_classes:
+            parts.append("balanced class weights")
+        return f"Recipe {self.recipe}: {', '.join(parts)}."
+
     def _arguments(self, path: Path, earlier: Record | None) -> FinetuningArguments:
         data = self.data
-        given: dict[str, Any] = {"learning_rate": _LORA_RATE} if self.start.lora_rank else {}
-        if earlier and is_before_format_3(earlier) and earlier["kind"] == "finetune":
-            # Steps that were given alone had no effect.
-            given |= {name: earlier["settings"][name] for name in ("eval_strategy", "eval_steps")}
-            given |= {"save_strategy": "epoch"} if given["eval_strategy"] == "epoch" else {}
-        args = make_arguments(FinetuningArguments, path, {**given, **self.training}, earlier)
+        args = make_arguments(FinetuningArguments, path, self.training, earlier, self._recipe_settings(earlier))
         check_metric(args, list(problem_of(data).scorers))
         if data.problem_type != ONE_CLASS:
             refuse("needs one class for each row", label_smoothing_factor=args.label_smoothing_factor or None)
-        if data.problem_type == SCORES or data.transformation.has_choices:
+        if not self._can_weigh_classes:
             refuse("needs classes, and these labels are not", class_weights=self.class_weights)
         if not args.load_best_model_at_end:
             need = "needs each validated model saved: --eval_strategy and --save_strategy must agree"
@@ -122,15 +164,16 @@ class TaskRun:
             refuse("needs a test split, such as --test_file", do_predict=args.do_predict)
         return args
 
-    def _split(self, args: FinetuningArguments, is_old: bool) -> TaskData:
-        seeds = (args.seed,) if is_old else (args.data_seed, self.split_seed, args.seed)
+    def _split(self, args: FinetuningArguments, rules: Rules) -> TaskData:
+        seeds = (args.data_seed, self.split_seed, args.seed) if rules.splits_by_data_seed else (args.seed,)
         seed = next(seed for seed in seeds if seed is not None)
-        return self.data.hold_out(seed, not is_old).sample(self.max_train_samples, self.max_eval_samples, seed)
+        return self.data.hold_out(seed, rules.split).sample(self.max_train_samples, self.max_eval_samples, seed)
 
     def _set_up(self, data: TaskData, args: FinetuningArguments) -> tuple[HeadTrainer, DatasetDict, Record]:
         set_seed(args.seed)
         tokenizer = load_tokenizer(self.start.model, task_tokens=True)
-        model = self.start.load(data)
+        drops_auxiliary_loss = self.recipe == "auto" and self.start.lm_loss_weight is None
+        model = (replace(self.start, lm_loss_weight=0.0) if drops_auxiliary_loss else self.start).load(data)
         check_vocabulary(model.config, tokenizer)
         tokenizer.model_max_length = self._max_length(model.config.max_position_embeddings)
         splits = data.encode(tokenizer, tokenizer.model_max_length)
@@ -142,8 +185,11 @@ class TaskRun:
         inputs |= {"starting weights": digest_weights(model)}
         inputs |= {name: getattr(args, name) for name in ("eval_strategy", "eval_steps")}
         inputs |= {name: getattr(self.start, name) for name in ("freeze_backbone", "from_scratch", "lora_rank")}
-        inputs |= {name: getattr(self, name) for name in ("class_weights", "early_stopping_patience", "max_length")}
-        inputs["fit_head"] = self.fit_head or None  # as in runs that did not record it
+        inputs |= {name: getattr(self, name) for name in ("early_stopping_patience", "max_length")}
+        # What is as in the paper is recorded as None.
+        inputs["recipe"] = None if self.recipe == "paper" else self.recipe
+        inputs["class_weights"] = "balanced" if self._weighs_classes else None
+        inputs["fit_head"] = self._fits_head or None
         is_part = self.start.transfer_layers != model.config.num_hidden_layers
         inputs["transfer_layers"] = self.start.transfer_layers if is_part else None
         return self._trainer(self.start.with_adapter(model), tokenizer, args, data, splits), splits, inputs
@@ -158,7 +204,7 @@ class TaskRun:
         self, model: Any, tokenizer: GPT1Tokenizer, args: FinetuningArguments, data: TaskData, splits: DatasetDict
     ) -> HeadTrainer:
         train, validation, weights = splits["train"], splits["validation"], None
-        if self.class_weights:
+        if self._weighs_classes:
             weights = balanced_weights(np.array(train[:]["label"]), len(data.labels or ()))
         return HeadTrainer(
             model,
@@ -180,12 +226,12 @@ class TaskRun:
         ):
             logger.warning("Validation and saving have different intervals, so the last model is kept, not the best.")
         patience = Patience(self.early_stopping_patience) if self.early_stopping_patience else None
+        if self.recipe == "auto":
+            run.trainer.add_callback(PreferLater())
         results = run.train(list(problem_of(data).scorers), patience)
-        if results["kept_step"] == 1 and args.warmup_steps:
-            logger.warning(
-                "The model that is kept is untrained: it is that of the first update, whose rate the warm-up makes 0. "
-                "For so few rows, lower --total_batch_size or raise --num_train_epochs."
-            )
+        if self._calibrates:
+            run.make_model_whole()
+            calibrate(run.trainer, data.transformation.has_choices)
         run.save_model()
         curve = plot_learning_curve(run.trainer.state.log_history, "task_loss", _judged_by(args, data))
         run.folder.write(CURVE, curve.savefig)
@@ -199,7 +245,11 @@ class TaskRun:
         wanted = {split: splits[split] for split in chosen}
         fp16, bf16 = args.fp16 or args.fp16_full_eval, args.bf16 or args.bf16_full_eval
         with torch.autocast(args.device.type, torch.float16 if fp16 else torch.bfloat16, fp16 or bf16):
-            return score_head(head, data, wanted, args.per_device_eval_batch_size, run.folder, _judged_by(args, data))
+            batch_size, judged_by = args.per_device_eval_batch_size, _judged_by(args, data)
+            results = score_head(head, data, wanted, batch_size, run.folder, judged_by)
+        if data.task is None:
+            results |= compare_with_tfidf(data, chosen, results, judged_by)
+        return results
 
 
 def _judged_by(args: FinetuningArguments, data: TaskData) -> str:

@@ -106,16 +106,16 @@ def test_a_run_is_calm_and_ends_with_a_summary(gpt1, flags, library_warnings):
     )
 
 
-def test_a_weight_that_is_really_missing_warns(gpt1, flags, base, tmp_path):
+def test_a_weight_that_is_really_missing_is_refused(gpt1, flags, base, tmp_path):
     damaged = shutil.copytree(base, tmp_path / "damaged")
     save_file({k: v for k, v in weights(base).items() if "1.mlp_norm.bias" not in k}, damaged / "model.safetensors")
-    gpt1("finetune", **flags | {"model": damaged}, max_steps=1)
-    assert re.search("Warning: .* missing 1 weight.*model.layers.1.mlp_norm.bias", gpt1.printed.err)
+    message = gpt1("finetune", **flags | {"model": damaged}, max_steps=1, fails=True)
+    assert re.search("lacks 1 weight.*model.layers.1.mlp_norm.bias", message)
 
 
 def test_the_learning_curve_sets_the_task_loss_beside_validations(gpt1, flags):
     table = {"validation_file": flags["train_file"], "total_batch_size": 60, "logging_steps": 1}
-    gpt1("finetune", **flags, **table, learning_rate=0, label_smoothing_factor=0.2)
+    gpt1("finetune", **flags, **table, recipe="paper", learning_rate=0, label_smoothing_factor=0.2)
     history = read_json(flags["output_dir"] / "trainer_state.json")["log_history"]
     training, validation = plots.plot_learning_curve(history, "task_loss").axes[0].lines
     assert training.get_ydata() == pytest.approx(validation.get_ydata(), abs=1e-5)

@@ -57,7 +57,8 @@ def test_an_empty_text_keeps_its_row_and_a_long_one_is_counted(gpt1, classifier,
     gpt1("predict", model=classifier, input_file=source)
     assert [bool(row["prediction"]) for row in read_csv(tmp_path / "in_predictions.csv")] == [False, True]
     assert "Cut 1 of 2 texts" in caplog.text
-    assert "exists" in gpt1("predict", model=classifier, input_file=source, fails=True)
+    (tmp_path / "in_predictions.csv").write_text("id,Remark,prediction\n1,,cat\n")
+    assert "was edited" in gpt1("predict", model=classifier, input_file=source, fails=True)
     assert "is the input file" in gpt1("predict", model=classifier, input_file=source, output_file=source, fails=True)
 
 
@@ -96,7 +97,6 @@ def test_each_transformation_goes_from_a_file_to_predictions(gpt1, transform, ba
         ({"task": "cola", "data_dir": "/no/such/folder"}, "/no/such/folder"),
         ({"task": "story_cloze"}, "--data_dir"),
         ({"train_file": "absent.csv", "transform": "classification"}, "absent.csv"),
-        ({"train_file": "absent.csv"}, "needs --transform"),
         ({"task": "cola", "model": "./absent"}, "no folder ./absent"),
         ({"task": "cola", "learning_rat": 1}, "--learning_rat"),
     ],

@@ -66,7 +66,7 @@ MODEL = [changes("model", "@other"), refused("model", "./absent")]
 OUTPUT_DIR = [changes("output_dir", "OUT/deeper"), refused("output_dir", "@rows.csv")]
 DATA = [changes("DATA", "@others.csv"), refused("DATA", "absent.csv")]
 TABLE = [
-    *(changes("encoding", "utf-16", DATA="@utf16.csv"), refused("encoding", "base64")),
+    *(changes("encoding", "utf-16-le", DATA="@utf16.csv"), refused("encoding", "base64")),
     *(changes("delimiter", ":", DATA="@colons.csv"), refused("delimiter", ",", DATA="@rows.parquet")),
     *(changes("quoting", "none", DATA="@quotes.csv"), refused("quoting", "none", DATA="@rows.parquet")),
     *(changes("skip_rows", 1, DATA="@title.csv"), refused("skip_rows", -1)),
@@ -101,7 +101,7 @@ def columns(**choice):
 
 def labels(**choice):
     return [
-        *(changes("label_column", "again", DATA="@wide.csv"), changes("skip_empty", DATA="@gaps.csv")),
+        *(changes("label_column", "again", DATA="@wide.csv"), refused("skip_empty", "false", DATA="@gaps.csv")),
         *(changes("answer_format", "from_0", DATA="@ones.csv", **choice), refused("answer_format", "letter")),
         refused("decimal", ","),
         refused("label_separator", ";", problem_type="classification"),
@@ -113,8 +113,9 @@ def labels(**choice):
 TRAINING = [
     *(changes("learning_rate", 0.1), *(refused("learning_rate", value) for value in ("nan", "inf", -1))),
     *(changes("num_train_epochs", 0.5, max_steps=None), refused("num_train_epochs", 0, max_steps=None)),
+    refused("num_train_epochs", 1, max_steps=2),
     *(changes("max_steps", 3), refused("max_steps", 0), refused("max_steps", -5)),
-    *(changes("total_batch_size", 4), refused("total_batch_size", 0)),
+    *(changes("total_batch_size", 6), refused("total_batch_size", 0)),
     *(
         changes("per_device_train_batch_size", 3, total_batch_size=None),
         refused("per_device_train_batch_size", 5, total_batch_size=8),
@@ -210,8 +211,9 @@ CASES = {
             changes("problem_type", "multi_label"),
             changes("decimal", ",", DATA="@scores.csv"),
         ),
-        *(changes("class_weights", "balanced"), refused("class_weights", "balanced", DATA="@scores.csv", decimal=",")),
-        changes("early_stopping_patience", 1, max_steps=9, learning_rate=0),
+        changes("recipe", "paper"),
+        *(changes("class_weights", "none"), refused("class_weights", "balanced", DATA="@scores.csv", decimal=",")),
+        changes("early_stopping_patience", 1, max_steps=20, learning_rate=0),
         refused("early_stopping_patience", 1, eval_strategy="no"),
         *(changes("max_length", 5), refused("max_length", 65), refused("max_length", 2)),
         *(changes("lora_rank", 2), refused("lora_rank", 2, freeze_backbone=True), refused("lora_rank", 0)),
@@ -222,7 +224,7 @@ CASES = {
             refused("seeds", [1, -1]),
         ),
         *(
-            changes("lm_loss_weight", 0),
+            changes("lm_loss_weight", 0.5),
             refused("lm_loss_weight", "nan"),
             refused("lm_loss_weight", 1, freeze_backbone=True),
         ),
@@ -231,8 +233,8 @@ CASES = {
             refused("transfer_layers", 3),
             refused("transfer_layers", 1, from_scratch=True),
         ),
-        *(changes("from_scratch"), changes("freeze_backbone"), changes("fit_head")),
-        changes("metric_for_best_model", "loss", max_steps=6, learning_rate=1e-4),
+        *(changes("from_scratch"), changes("freeze_backbone"), changes("fit_head", "false")),
+        changes("metric_for_best_model", "loss", max_steps=6, learning_rate=1e-4, recipe="paper"),
         changes("greater_is_better", "true", metric_for_best_model="loss", max_steps=6, learning_rate=1e-4),
         changes("dataloader_drop_last", max_steps=None),
         changes("bf16_full_eval"),
@@ -279,20 +281,22 @@ CASES = {
         ),
         *(changes("dropout", "false", config="@lstm.json"), changes("recipe", "fast")),
         *(changes("config", "@lstm.json"), refused("config", "nosuch"), changes("cache_dir", "OUT/cache")),
-        *(changes("recipe", "adapt", config=None, model="@base"), refused("recipe", "adapt")),
+        *(changes("recipe", "paper", config=None, model="@base"), refused("recipe", "adapt")),
         *(changes("tokenizer", "@vocabulary"), refused("tokenizer", "@vocabulary", config=None, model="@base")),
     ],
     "train-tokenizer": [
         *OUTPUT_DIR,
         *(x for x in CORPUS if x.flag != "keep_newlines"),
+        refused("keep_newlines"),
         changes("merges", 30),
         refused("merges", 0),
     ],
     "generate": [
         *(*MODEL, changes("prompt", "The cat"), changes("max_new_tokens", 90), refused("max_new_tokens", 0)),
-        *(changes("num_return_sequences", 2), refused("num_return_sequences", 2, temperature=0)),
+        *(changes("num_return_sequences", 2), refused("num_return_sequences", 2, temperature=0, seed=None)),
         *(changes("temperature", 5), refused("temperature", -1), refused("temperature", "nan"), changes("seed", 1)),
-        *(changes("top_k", 2), refused("top_k", -1), refused("top_k", 5, temperature=0)),
+        *(changes("top_k", 2), refused("top_k", -1), refused("top_k", 5, temperature=0, seed=None)),
+        refused("seed", 1, temperature=0),
         *(
             changes("top_p", 0.1),
             refused("top_p", 1.5),
@@ -319,6 +323,7 @@ CASES = {
         *EXPERIMENTS,
         changes("seeds", [1, 2]),
         changes("fit_head"),
+        changes("recipe", "auto"),
         changes("intermediate_task", "qnli"),
         refused("intermediate_task", "nosuch"),
     ],
@@ -359,7 +364,6 @@ CASES = {
 }
 WITHOUT_A_CASE = {
     "upload": {"private", "create_pr", "dry_run"},  # these need a Hub: see tests/hub/test_upload.py
-    "train-tokenizer": {"keep_newlines"},  # it is heeded, but no merge spans the end of a word
 }
 
 
@@ -379,8 +383,12 @@ def files(base, data_dir, configs, tmp_path_factory):
     for name, table in tables.items():
         table.to_csv(folder / f"{name}.csv", index=False)
     text = rows.to_csv(index=False)
-    (folder / "utf16.csv").write_text(text, "utf-16")
-    texts = {"colons.csv": text.replace(",", ":"), "title.csv": f"Tickets\n{text}", "bare.csv": text.partition("\n")[2]}
+    (folder / "utf16.csv").write_text(text, "utf-16-le")
+    texts = {
+        "colons.csv": text.replace(",", ":"),
+        "title.csv": f"Tickets,all\n{text}",
+        "bare.csv": text.partition("\n")[2],
+    }
     for name, content in (texts | {"quotes.csv": f'{text}"a cat,cat\n', "book.txt": "\n".join(sentences(60))}).items():
         (folder / name).write_text(content)
     rows.to_parquet(folder / "rows.parquet")

@@ -67,7 +67,7 @@ def add_set(stored):
 
     write_csv(stored / "train.csv", [["text", "label"], *([text, "a " in text] for text in sentences(30))])
     with tempfile.TemporaryDirectory() as scratch:
-        finetune(stored, scratch)
+        finetune(stored, scratch, save_total_limit=2)
         first, last = sorted(Path(scratch).glob("checkpoint-*"))
         expected["run"] = outputs(last)
         shutil.copytree(first, stored / "run" / first.name)

@@ -25,7 +25,9 @@ def test_the_card_has_the_runs_own_settings_and_scores(run_folder):
     assert card.data.to_dict().items() >= (expected | {"base_model": "user/base", "datasets": ["user/remarks"]}).items()
     (accuracy,) = (result for result in card.data.eval_results if result.metric_type == "accuracy")
     assert accuracy.metric_value == round(read_json(run_folder / "all_results.json")["eval_accuracy"], 4)
-    assert all(part in card.text for part in ("| `learning_rate` | 6.25e-05 |", "64 tokens at most"))
+    assert all(
+        part in card.text for part in ("| `learning_rate` | 0.0001 |", "| `recipe` | auto |", "64 tokens at most")
+    )
 
 
 def test_a_card_holds_no_local_path(classifier):

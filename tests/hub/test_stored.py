@@ -6,7 +6,7 @@ import pytest
 import torch
 from transformers import Trainer, TrainerState, TrainingArguments
 
-from modeling_gpt1 import GPT1Config, GPT1ForMultipleChoice
+from modeling_gpt1 import GPT1Config, GPT1ForMultipleChoice, pretrain
 from modeling_gpt1.files import write_json
 
 from ..tiny import read_json, weights
@@ -32,7 +32,7 @@ def test_a_checkpoint_gives_its_outputs(stored, kind):
 @each_set
 def test_an_unfinished_run_resumes_to_its_weights(stored, tmp_path, caplog):
     run = shutil.copytree(stored / "run", tmp_path / "run")
-    finetune(stored, run)
+    finetune(stored, run, save_total_limit=2)
     assert "Resuming from" in caplog.text
     assert_expected(max(run.glob("checkpoint-*")), stored, "run")
 
@@ -57,3 +57,19 @@ def test_trainer_resumes_format_1s_multiple_choice_layer(tmp_path):
     TrainerState(train_batch_size=8).save_to_json(checkpoint / "trainer_state.json")
     Trainer(model, args, train_dataset=rows).train(resume_from_checkpoint=str(checkpoint))
     assert torch.equal(model.classifier.weight, weights(folder)["choice_classifier.weight"])
+
+
+def test_a_format_3_run_keeps_its_recipe_its_split_and_its_spellings(tmp_path):
+    """Its table has `good` beside `Good`, and repeats its texts."""
+    stored = FOLDER.with_name("stored_runs") / "format-3"
+    run = shutil.copytree(stored / "spellings", tmp_path / "run")
+    finetune(FOLDER / "format-3", run, train_file=stored / "spellings.csv")
+    assert_expected(max(run.glob("checkpoint-*")), stored, "spellings")
+
+
+def test_a_format_3_pretraining_run_keeps_the_papers_recipe_and_warm_up(tmp_path):
+    stored = FOLDER.with_name("stored_runs") / "format-3"
+    run = shutil.copytree(stored / "pretraining", tmp_path / "run")
+    flags = {"max_steps": 4, "num_train_epochs": 2, "save_steps": 2, "total_batch_size": 2, "learning_rate": 10}
+    pretrain(stored / "corpus.txt", run, model=FOLDER / "format-3/language_model", use_cpu=True, **flags)
+    assert_expected(run, stored, "pretraining")

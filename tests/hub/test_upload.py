@@ -11,9 +11,10 @@ from transformers import (
     pipeline,
 )
 
+import modeling_gpt1
 from modeling_gpt1.model.checkpoints_gpt1 import MODEL_CODE, TOKENIZER_CODE, code_files
 
-from ..tiny import weights
+from ..tiny import tickets, weights
 from .server import TOKEN
 
 REPO = "user/tiny"
@@ -51,9 +52,19 @@ def test_private_revision_and_create_pr(gpt1, hub, base, run_folder):
 
 
 def test_private_sends_nothing_to_a_public_repository(gpt1, hub, base, run_folder):
-    gpt1("upload", base, repo_id=REPO)
+    gpt1("upload", base, "--no-private", repo_id=REPO)
     assert "is public" in gpt1("upload", run_folder, repo_id=REPO, private=True, fails=True)
     assert hub.requests.count("commit") == 1
+    gpt1("upload", run_folder, repo_id=REPO)
+    assert not hub.repos[REPO].private
+
+
+def test_a_new_repository_is_private_and_no_upload_opens_it(gpt1, hub, base, tmp_path):
+    gpt1("upload", base, repo_id=REPO)
+    assert "is private" in gpt1("upload", base, "--no-private", repo_id=REPO, fails=True)
+    pushing = {"push_to_hub": True, "hub_model_id": f"{REPO}-run", "max_steps": 1}
+    modeling_gpt1.finetune(tickets(), tmp_path / "run", model=base, **pushing)
+    assert [repo.private for repo in hub.repos.values()] == [True, True]
 
 
 def test_shards_replace_the_weights_that_were_there(gpt1, hub, base, language_model, tokenizer, tmp_path):

@@ -102,9 +102,7 @@ def test_a_task_needs_a_head_with_its_labels(base, data_dir, tmp_path, caplog):
 def test_training_keeps_a_head_only_for_the_same_labels(labels, order, said, base, tmp_path, caplog):
     start = save_head(base, tmp_path / "start", id2label=dict(enumerate(labels)))
     with caplog.at_level("INFO", "modeling_gpt1"):
-        gpt1.finetune(
-            tickets(), tmp_path / "out", transform="classification", model=start, max_steps=1, learning_rate=0, seed=7
-        )
+        gpt1.finetune(tickets(), tmp_path / "out", recipe="paper", model=start, max_steps=1, learning_rate=0, seed=7)
     before, after = (weights(folder)["classifier.weight"] for folder in (start, tmp_path / "out"))
     assert torch.equal(after, before[order]) if order else not torch.isin(after, before).any()
     assert said in caplog.text
@@ -118,12 +116,11 @@ def test_training_keeps_a_head_only_for_the_same_labels(labels, order, said, bas
     ],
     ids=["lora", "prompt"],
 )
-def test_an_adapter_that_a_user_saved_predicts(method, base, framing, tmp_path, caplog):
+def test_an_adapter_that_a_user_saved_predicts(method, base, framing, tmp_path):
     model = get_peft_model(GPT1ForSequenceClassification.from_pretrained(base, num_labels=3), method).eval()
     model.save_pretrained(tmp_path)
     expected = [model(**framing(text, return_tensors="pt")).logits.softmax(-1)[0, 2].item() for text in TEXTS[:4]]
     assert gpt1.predict(tmp_path, TEXTS[:4])["probability_LABEL_2"].tolist() == pytest.approx(expected, abs=1e-5)
-    assert "has no tokenizer" in caplog.text
     assert gpt1.predict((model, framing), TEXTS)["probability_LABEL_2"][:4].tolist() == pytest.approx(
         expected, abs=1e-5
     )
@@ -158,3 +155,16 @@ def test_a_cell_that_is_no_text_is_refused_with_its_row(classifier, tmp_path):
     with pytest.raises(ValueError, match=r"row 2.*'text'"):
         gpt1.predict(classifier, [{"text": "a cat"}, {"text": {"en": "a dog"}}])
     assert len(gpt1.predict(classifier, write_csv(tmp_path / "t.csv", [["text"]]))) == 0
+
+
+@pytest.mark.parametrize("is_old", [True, False])
+def test_an_adapter_reads_unframed_rows_as_it_did_in_training(is_old, base, tokenizer, tmp_path):
+    model = GPT1ForSequenceClassification.from_pretrained(base, add_task_tokens=not is_old)
+    model = get_peft_model(model, LoraConfig(task_type="SEQ_CLS")).eval()
+    model.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    if is_old:
+        path = tmp_path / "tokenizer_config.json"
+        path.write_text(path.read_text().replace('"gpt1_format": 4,', ""))
+    expected = model(**tokenizer("the cat", return_tensors="pt")).logits.softmax(-1)[0, 1].item()
+    assert gpt1.predict(tmp_path, ["the cat"])["probability_LABEL_1"][0] == pytest.approx(expected, abs=1e-5)

@@ -27,6 +27,15 @@ def test_a_model_that_only_gets_worse_stays_as_it_was(base, tmp_path, caplog):
     assert "stays as it was" in caplog.text
 
 
-def test_a_model_with_no_recipe_is_pointed_to_it(base, book, tmp_path, caplog):
-    pretrain(book, tmp_path, model=base, max_steps=1, total_batch_size=1)
-    assert "--recipe adapt" in caplog.text
+@pytest.mark.parametrize("flags", [{}, {"save_strategy": "no"}], ids=str)
+def test_a_trained_model_adapts_with_no_recipe_named(flags, base, tmp_path):
+    for name, recipe in {"plain": None, "named": "adapt"}.items():
+        results = pretrain(sentences(300), tmp_path / name, model=base, recipe=recipe, **flags)
+    assert results["eval_perplexity"] < results["eval_perplexity_before"]
+    assert_same_weights(tmp_path / "plain", tmp_path / "named")
+
+
+@pytest.mark.parametrize(("flags", "warmup"), [({}, 2), ({"warmup_steps": 50}, 50)])
+def test_a_short_run_of_the_papers_recipe_gets_past_its_warm_up(flags, warmup, base, tmp_path):
+    pretrain(sentences(300), tmp_path, model=base, recipe="paper", max_steps=20, total_batch_size=1, **flags)
+    assert read_json(tmp_path / "run.json")["settings"]["warmup_steps"] == warmup

@@ -30,7 +30,7 @@ TAGGED = [
 def train(base, tmp_path):
     def run(rows=None, name="out", **keywords):
         rows = tickets() if rows is None else rows
-        return gpt1.finetune(rows, tmp_path / name, **{"transform": "classification", "model": base} | keywords)
+        return gpt1.finetune(rows, tmp_path / name, **{"recipe": "paper", "model": base} | keywords)
 
     return run
 
@@ -91,7 +91,8 @@ def test_macro_f1_can_choose_the_epoch(train, tmp_path):
 
 
 @pytest.mark.parametrize("passes", [1, 4])
-def test_class_weights_balance_the_loss_and_keep_the_auxiliary_one(passes, train, tmp_path):
+def test_class_weights_balance_the_loss_and_keep_the_auxiliary_one(passes, train, tmp_path, monkeypatch):
+    monkeypatch.setattr("modeling_gpt1.training.task_run.calibrate", lambda *_: None)  # to save the model that trained
     rows, settings = tickets(), {"total_batch_size": 60, "max_steps": 1, "learning_rate": 0}
     results = train(validation_file=rows, class_weights="balanced", gradient_accumulation_steps=passes, **settings)
     model = gpt1.GPT1ForSequenceClassification.from_pretrained(tmp_path / "out").train()
@@ -111,7 +112,7 @@ def test_patience_stops_the_run_and_a_resumed_run_stays_stopped(train, tmp_path,
     scores = [0.5, 0.7, 0.6, 0.7]
     monkeypatch.setattr(HeadTrainer, "_scores", lambda *_: {"accuracy": scores.pop(0), "macro_f1": 0})
     for _ in range(2):
-        results = train(num_train_epochs=9, early_stopping_patience=2)
+        results = train(num_train_epochs=9, early_stopping_patience=2, save_total_limit=2)
         assert (results["epoch"], results["kept_epoch"]) == (4, 2)
         assert_same_weights(tmp_path / "out", tmp_path / "out" / "checkpoint-4")
         (tmp_path / "out" / "all_results.json").unlink()
@@ -125,7 +126,7 @@ def test_max_length_holds_for_prediction_too(train, tmp_path):
 
 def test_empty_rows_can_be_skipped_and_are_counted(train, tmp_path, caplog):
     rows = [{"text": None, "label": "cat"}, {"text": "a cat", "label": "#N/A"}, *tickets()]
-    train(rows, "skipped", skip_empty=True)
+    train(rows, "skipped")
     train()
     assert "skipped 2 of 62 rows" in caplog.text
     assert_same_weights(tmp_path / "skipped", tmp_path / "out")
@@ -188,13 +189,8 @@ def test_lists_of_fractions_are_not_taken_for_names(train):
         train([{"text": "a", "label": [0.2, 0.8]}, {"text": "b", "label": [0.6, 0.4]}])
 
 
-def test_a_kept_model_that_is_untrained_is_warned_of(train, caplog):
-    assert train(tickets(20))["kept_step"] == 1
-    assert "is untrained" in caplog.text
-
-
 def test_one_number_in_several_spellings_is_one_class(train, tmp_path):
-    train([{"text": "a", "label": label} for label in ["1", "01", "+1", "1.0", "007"] * 4], max_steps=1)
+    train([{"text": str(n), "label": x} for n, x in enumerate(["1", "01", "+1", "1.0", "007"] * 4)], max_steps=1)
     assert read_json(tmp_path / "out" / "config.json")["label2id"] == {"1": 0, "007": 1}
 
 

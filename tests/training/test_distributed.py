@@ -180,7 +180,9 @@ def failing(log, *argv_by_rank):
 
 
 def test_machines_that_do_not_share_the_folder_are_refused(gpt1, pretraining, tmp_path):
-    first, second = (["pretrain", *pretraining, "--output_dir", tmp_path / name] for name in "ab")
+    first, second = (
+        ["pretrain", *pretraining, "--save_total_limit=1", "--output_dir", tmp_path / name] for name in "ab"
+    )
     gpt1(*first)
     (tmp_path / "a/all_results.json").unlink()
     run_processes(2, failing, tmp_path / "log", first, second)

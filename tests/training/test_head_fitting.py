@@ -17,7 +17,7 @@ TEXTS = sentences(40)
 
 def start(rows, base, folder, transform, **options):
     options |= {"transform": transform, "validation_file": rows, "learning_rate": 0, "max_steps": 1}
-    gpt1.finetune(rows, folder, model=base, fit_head=True, **options)
+    gpt1.finetune(rows, folder, model=base, recipe="paper", fit_head=True, **options)
     return load_file(folder / "model.safetensors")["classifier.weight"].numpy()
 
 
@@ -68,6 +68,7 @@ def test_each_of_several_labels_starts_as_it_would_alone(base, state, tmp_path):
 
 def test_a_run_resumes_exactly_and_only_with_the_flag(base, data_dir, tmp_path):
     run = {"task": "mrpc", "data_dir": data_dir, "model": base, "output_dir": tmp_path, "total_batch_size": 4}
+    run["save_total_limit"] = 2
     last = tmp_path / f"checkpoint-{gpt1.finetune(**run, fit_head=True)['train_steps']}"
     whole = load_file(last / "model.safetensors")
     shutil.rmtree(last)

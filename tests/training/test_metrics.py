@@ -39,6 +39,8 @@ def test_the_epoch_with_the_highest_score_is_kept(scores, best, gpt1, base, data
     left = list(scores)
     names = ["matthews_correlation", "accuracy", "macro_f1"]
     monkeypatch.setattr(HeadTrainer, "_scores", lambda *_: dict.fromkeys(names, 0.0) | {names[0]: left.pop(0)})
-    gpt1("finetune", task="cola", model=base, data_dir=data_dir, output_dir=tmp_path, save_total_limit=3)
+    gpt1(
+        "finetune", task="cola", model=base, data_dir=data_dir, output_dir=tmp_path, save_total_limit=3, warmup_steps=0
+    )
     assert read_json(tmp_path / "trainer_state.json")["best_metric"] == 0.9
     assert_same_weights(tmp_path, sorted(tmp_path.glob("checkpoint-*"))[best])

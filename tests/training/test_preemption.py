@@ -46,7 +46,8 @@ def commands(base, book, configs, data_dir):
     }
     # A large epsilon keeps Adam from blowing up the rounding errors in gradients that are really zero.
     return {
-        name: f"{text} --learning_rate 1e-2 --adam_epsilon 1e-2 --output_dir".split() for name, text in each.items()
+        name: f"{text} --learning_rate 1e-2 --adam_epsilon 1e-2 --save_total_limit 2 --output_dir".split()
+        for name, text in each.items()
     }
 
 

@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -31,6 +32,7 @@ MOMENTS = {
 def command(argv, moment=None, stream=None):
     if stream:
         rows = [{"text": text} for text in Path(stream).read_text().split("\n\n")]
+        sources.HfApi.dataset_info = lambda *_, **__: SimpleNamespace(sha="commit")
         sources.load_dataset = lambda *_, streaming, **__: (
             streaming and IterableDataset.from_generator(lambda: iter(rows))
         )
