@@ -25,6 +25,7 @@ from modeling_gpt1.analysis.report import markdown_table
 from modeling_gpt1.files import read_json, write_json
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+REGRESSIONS: dict[str, dict[str, Any]] = {"default": {}, "balanced": {"C": 10, "class_weight": "balanced"}}
 VARIANTS: dict[str, dict[str, Any]] = {
     "plain": {},
     "lora": {"lora_rank": 8},
@@ -45,7 +46,7 @@ def embed(texts: list[str], encoder: str) -> np.ndarray:
 
 
 def score_peers(table: Path, encoder: str) -> dict[str, float]:
-    """Return each peer's test macro-F1. They train on all the rows, with balanced class weights."""
+    """Return each peer's test macro-F1. They train on all the rows, and hold none out."""
     train, test = (pd.read_csv(table / f"{split}.csv", keep_default_na=False) for split in ("train", "test"))
     texts = [*train["text"], *test["text"]]
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
@@ -57,9 +58,10 @@ def score_peers(table: Path, encoder: str) -> dict[str, float]:
     }
     scores = {}
     for peer, vectors in features.items():
-        model = LogisticRegression(C=10, class_weight="balanced", max_iter=1000)
-        model.fit(vectors[: len(train)], train["label"])
-        scores[peer] = f1_score(test["label"], model.predict(vectors[len(train) :]), average="macro")
+        for name, settings in REGRESSIONS.items():
+            model = LogisticRegression(max_iter=1000, **settings).fit(vectors[: len(train)], train["label"])
+            guesses = model.predict(vectors[len(train) :])
+            scores[f"{peer}, {name}"] = f1_score(test["label"], guesses, average="macro")
     return scores
 
 

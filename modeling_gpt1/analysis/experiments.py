@@ -16,8 +16,8 @@ from ..interface import PathLike, Positive, refuse, subcommand
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..outputs import OutputFolder, claim
 from ..training.arguments import FinetuningArguments
-from ..training.auto_recipe import Recipe
 from ..training.initial_model import InitialModel
+from ..training.recipes import Recipe
 from ..training.records import read_record
 from ..training.seeds import check_many_runs, run_seeds
 from ..training.task_run import TaskRun

@@ -14,9 +14,9 @@ from ..interface import PathLike, Positive, gather, refuse, subcommand
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..outputs import output_path
 from .arguments import FinetuningArguments
-from .auto_recipe import Recipe
 from .initial_model import InitialModel
 from .migrations import rules_of
+from .recipes import Recipe
 from .records import saved_run
 from .seeds import first_seeds_run, run_seeds
 from .task_run import TaskRun

@@ -2,10 +2,10 @@
 
 import json
 import logging
-import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,6 @@ from ..interface import refuse
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..outputs import claim
 from .arguments import FinetuningArguments
-from .auto_recipe import LORA_RATE, Recipe, auto_settings
 from .calibration import calibrate
 from .callbacks import Patience, PreferLater
 from .configs import check_vocabulary
@@ -34,6 +33,7 @@ from .head_trainer import HeadTrainer, balanced_weights
 from .initial_model import InitialModel
 from .migrations import Rules, rules_of
 from .plots import plot_learning_curve
+from .recipes import Recipe, Steps, choose_steps, recipe_settings
 from .records import Record, digest, digest_weights, hub_id, saved_run, setups
 from .runs import CURVE, Run
 from .settings import check_metric, make_arguments
@@ -94,7 +94,7 @@ class TaskRun:
             if run.results is None:
                 data.warn_of_weak_splits()
                 logger.info(self._describe(args))
-                if self._fits_head and not run.last:
+                if self._steps.fits_head and not run.last:
                     fit_head(trainer, splits["train"], data.transformation.has_choices)
                 return run.finish(self._train(run, data) | self._score(run, data, splits, unscored))
             settings = (run.earlier or {})["settings"]
@@ -105,43 +105,24 @@ class TaskRun:
             folder.write_json(RUN_RECORD, run.record)
             return results
 
-    @property
-    def _can_weigh_classes(self) -> bool:
-        return self.data.problem_type != SCORES and not self.data.transformation.has_choices
-
-    @property
-    def _weighs_classes(self) -> bool:
-        if self.class_weights is None:
-            return self.recipe == "auto" and self._can_weigh_classes
-        return self.class_weights == "balanced"
-
-    @property
-    def _fits_head(self) -> bool:
-        if self.fit_head is None:
-            return self.recipe == "auto" and not self.start.has_head_for(self.data)
-        return self.fit_head
-
-    @property
-    def _calibrates(self) -> bool:
-        return self._weighs_classes or (self.recipe == "auto" and self.data.problem_type != SCORES)
+    @cached_property
+    def _steps(self) -> Steps:
+        return choose_steps(self.recipe, self.data, self.start, self.fit_head, self.class_weights)
 
     def _recipe_settings(self, earlier: Record | None) -> dict[str, Any]:
-        if self.recipe == "paper":
-            return {"learning_rate": LORA_RATE} if self.start.lora_rank else {}
-        rows = min(len(self.data.splits["train"]), self.max_train_samples or math.inf)
+        rows = len(self.data.splits["train"])
+        rows = min(rows, self.max_train_samples or rows)
         # A resumed run keeps the batch that suited the processes with which it began.
         processes = setups(earlier)[0]["world_size"] if earlier else int(os.environ.get("WORLD_SIZE", "1"))
-        settings = auto_settings(self.data, int(rows), processes, bool(self.start.lora_rank), self.training)
-        if self.early_stopping_patience:
-            settings.pop("eval_delay", None)
-        return settings
+        given = {**self.training, "early_stopping_patience": self.early_stopping_patience}
+        return recipe_settings(self.recipe, self.data, rows, processes, bool(self.start.lora_rank), given)
 
     def _describe(self, args: FinetuningArguments) -> str:
         length = f"{args.max_steps:,} updates" if args.max_steps > 0 else f"{args.num_train_epochs:g} epochs"
         parts = [f"{length} in batches of {args.total_batch_size}", f"learning rate {args.learning_rate:g}"]
-        if self._fits_head:
+        if self._steps.fits_head:
             parts.append("the head fitted first")
-        if self._weighs_classes:
+        if self._steps.weighs_classes:
             parts.append("balanced class weights")
         return f"Recipe {self.recipe}: {', '.join(parts)}."
 
@@ -151,8 +132,8 @@ class TaskRun:
         check_metric(args, list(problem_of(data).scorers))
         if data.problem_type != ONE_CLASS:
             refuse("needs one class for each row", label_smoothing_factor=args.label_smoothing_factor or None)
-        if not self._can_weigh_classes:
-            refuse("needs classes, and these labels are not", class_weights=self.class_weights)
+        if data.problem_type == SCORES or data.transformation.has_choices:
+            refuse("needs classes, and these labels are not", class_weights=self.class_weights == "balanced")
         if not args.load_best_model_at_end:
             need = "needs each validated model saved: --eval_strategy and --save_strategy must agree"
             refuse(need, early_stopping_patience=self.early_stopping_patience)
@@ -188,8 +169,8 @@ class TaskRun:
         inputs |= {name: getattr(self, name) for name in ("early_stopping_patience", "max_length")}
         # What is as in the paper is recorded as None.
         inputs["recipe"] = None if self.recipe == "paper" else self.recipe
-        inputs["class_weights"] = "balanced" if self._weighs_classes else None
-        inputs["fit_head"] = self._fits_head or None
+        inputs["class_weights"] = "balanced" if self._steps.weighs_classes else None
+        inputs["fit_head"] = self._steps.fits_head or None
         is_part = self.start.transfer_layers != model.config.num_hidden_layers
         inputs["transfer_layers"] = self.start.transfer_layers if is_part else None
         return self._trainer(self.start.with_adapter(model), tokenizer, args, data, splits), splits, inputs
@@ -204,7 +185,7 @@ class TaskRun:
         self, model: Any, tokenizer: GPT1Tokenizer, args: FinetuningArguments, data: TaskData, splits: DatasetDict
     ) -> HeadTrainer:
         train, validation, weights = splits["train"], splits["validation"], None
-        if self._weighs_classes:
+        if self._steps.weighs_classes:
             weights = balanced_weights(np.array(train[:]["label"]), len(data.labels or ()))
         return HeadTrainer(
             model,
@@ -229,7 +210,7 @@ class TaskRun:
         if self.recipe == "auto":
             run.trainer.add_callback(PreferLater())
         results = run.train(list(problem_of(data).scorers), patience)
-        if self._calibrates:
+        if self._steps.calibrates:
             run.make_model_whole()
             calibrate(run.trainer, data.transformation.has_choices)
         run.save_model()

@@ -99,6 +99,15 @@ def test_a_sharded_run_resumes_and_leaves_the_model_of_one_process(kind, way, co
         assert read_json(tmp_path / "config.json") == read_json(plain[kind] / "config.json")
 
 
+def test_the_default_recipe_under_fsdp_calibrates_the_whole_model(base, classifier, tmp_path):
+    table = classifier.with_name("train.csv")
+    argv = f"finetune --train_file {table} --model {base} --max_steps 4 {BATCH} --output_dir".split()
+    as_command([*argv, str(tmp_path / "plain")])
+    assert run_processes(2, sharded, "--fsdp", as_command, [*argv, str(tmp_path / "sharded")]) == [0, 0]
+    assert_same_weights(tmp_path / "sharded", tmp_path / "plain", atol=1e-3)
+    assert not [path for path in (tmp_path / "sharded").iterdir() if path.is_dir()]
+
+
 def test_fsdp_in_bf16_saves_fp32_weights_near_those_of_fp32(commands, plain, tmp_path):
     argv = [*commands["pretrain"], str(tmp_path), "--bf16"]
     assert run_processes(2, sharded, "accelerate launch", as_command, argv) == [0, 0]

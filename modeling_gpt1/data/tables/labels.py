@@ -77,7 +77,7 @@ def _usual_spelling(counts: Counter[str]) -> str:
     spellings = sorted(counts, key=lambda name: (len(name), name))
     if len(spellings) == 1 or _NUMBER.fullmatch(spellings[0]):
         return spellings[0]
-    usual = max(counts, key=counts.__getitem__)
+    usual = max(counts, key=lambda name: (counts[name], name))  # of a tie, the one in lower case
     others = ", ".join(repr(name) for name in spellings if name != usual)
     logger.warning(f"The labels {usual!r} and {others} count as one class, {usual!r}.")
     return usual
