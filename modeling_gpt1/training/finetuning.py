@@ -17,8 +17,8 @@ from .arguments import FinetuningArguments
 from .initial_model import InitialModel
 from .migrations import rules_of
 from .recipes import Recipe
-from .records import saved_run
-from .seeds import first_seeds_run, run_seeds
+from .records import run_to_follow
+from .seeds import run_seeds
 from .task_run import TaskRun
 
 
@@ -99,7 +99,7 @@ def finetune(
     columns, how = gather(ColumnOptions, keywords), gather(TableOptions, keywords)
     sources = {"train": train_file, "validation": validation_file, "test": test_file}
     sources = {split: source for split, source in sources.items() if source is not None}
-    rules = rules_of(saved_run(path) or first_seeds_run(path))
+    rules = rules_of(run_to_follow(path, training, sorted(path.glob("seed-*"))))
     with as_checkpoint(model) as checkpoint:
         start = gather(InitialModel, keywords | {"model": checkpoint})
         if task is not None:

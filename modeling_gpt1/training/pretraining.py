@@ -24,7 +24,7 @@ from .callbacks import LanguageModelLog
 from .configs import check_vocabulary, new_config
 from .migrations import rules_of
 from .plots import plot_learning_curve
-from .records import digest, digest_weights, hub_id, saved_run
+from .records import Record, digest, digest_weights, hub_id, run_to_follow
 from .runs import CURVE, Run
 from .settings import check_metric, make_arguments
 from .trainer import GPT1Trainer
@@ -84,9 +84,11 @@ def pretrain(
         refuse("does not go with --model, which has its own", config=config)
     elif recipe == "adapt":
         raise ValueError(f"--recipe adapt needs a --model to adapt, such as {RELEASED_MODEL}.")
-    earlier = saved_run(path)
+    earlier = run_to_follow(path, training)
     recipe_name = recipe or rules_of(earlier).recipe or ("paper" if model is None else "adapt")
-    args = make_arguments(RECIPES[recipe_name], path, training, earlier, _without_best_model(recipe_name, training))
+    args = make_arguments(
+        RECIPES[recipe_name], path, training, earlier, _recipe_settings(recipe_name, training, earlier)
+    )
     check_metric(args, ["perplexity"])
     refuse("needs a test split, which a corpus has not", do_predict=args.do_predict)
 
@@ -129,11 +131,16 @@ def pretrain(
         return run.results or run.finish(_train(run, start) | sizes)
 
 
-def _without_best_model(recipe: str, training: dict[str, Any]) -> dict[str, Any]:
-    """Adapting keeps the best model, unless the user has turned off the validations or checkpoints that this needs."""
+def _recipe_settings(recipe: str, training: dict[str, Any], earlier: Record | None) -> dict[str, Any]:
+    """Return the settings in which a recipe gives way to the user's other flags."""
+    settings: dict[str, Any] = {}
     strategies = {training.get(name) or "steps" for name in ("eval_strategy", "save_strategy")}
-    can_choose = len(strategies) == 1 and "no" not in strategies
-    return {"load_best_model_at_end": False} if recipe == "adapt" and not can_choose else {}
+    saves_what_it_validates = len(strategies) == 1 and "no" not in strategies
+    if recipe == "adapt" and not saves_what_it_validates:
+        settings["load_best_model_at_end"] = False
+    if earlier and training.get("resume_from_checkpoint"):  # The run may go on for longer, but has had its warm-up.
+        settings["warmup_steps"] = earlier["settings"]["warmup_steps"]
+    return settings
 
 
 def _initial_model(start: str | None, config: PathLike | None, given: Any) -> tuple[GPT1ForCausalLM, GPT1Tokenizer]:

@@ -75,6 +75,13 @@ def saved_run(folder: Path) -> Record | None:
     return read_record(folder) if has_weights else None
 
 
+def run_to_follow(folder: Path, flags: Mapping[str, Any], other_seeds: Iterable[Path] = ()) -> Record | None:
+    """Return the run whose rules this one takes: its own earlier attempt, the one that it resumes, or another seed."""
+    checkpoint = flags.get("resume_from_checkpoint")
+    resumed = [Path(str(checkpoint)).parent] if checkpoint else []
+    return next(filter(None, map(saved_run, [folder, *resumed, *other_seeds])), None)
+
+
 def differences(earlier: Record, now: Record, inputs: Iterable[str], ignored: Iterable[str] = ()) -> list[str]:
     """In what the earlier attempt recorded, since a later release may record more. An unrecorded input was unset."""
     old, new = ({"kind": record["kind"], **record["settings"]} for record in (earlier, now))

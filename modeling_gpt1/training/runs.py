@@ -23,7 +23,18 @@ from .checkpoints import MODEL_FILES, list_checkpoints, step_of
 from .devices import cpu_has_bf16
 from .migrations import rules_of
 from .preemption import SaveOnSigterm
-from .records import Record, carry_setups, changes, differences, make_record, read_record, saved_run, setup_at, setups
+from .records import (
+    Record,
+    carry_setups,
+    changes,
+    differences,
+    make_record,
+    read_record,
+    run_to_follow,
+    saved_run,
+    setup_at,
+    setups,
+)
 from .sharding import load_models_whole
 
 logger = logging.getLogger(__name__)
@@ -86,14 +97,13 @@ class Run(TrainerCallback):
         is_partly_new = bool(inputs.get("from_scratch")) or inputs.get("transfer_layers") is not None
         for folder in other_seeds:
             self._check_same(folder, inputs, ignored=["seed", *["starting weights"] * is_partly_new])
-            if theirs := saved_run(folder):  # whose rules it has taken
-                self.record["format"] = theirs["format"]
+        if followed := run_to_follow(self.path, flags, other_seeds):
+            self.record["format"] = followed["format"]
         if self.earlier:
             self._check_same(self.path, inputs)
             last = setups(self.earlier)[-1]
             if self.results is not None and (changed := changes(last, self.record["settings"], last.keys() & flags)):
                 raise ValueError(f"{self.path} holds a run that is finished, and differs: {'; '.join(changed)}.")
-            self.record["format"] = self.earlier["format"]
             self._follow_setups(self.earlier)
         if self.results is None:
             self.folder.write_json(RUN_RECORD, self.record)

@@ -17,7 +17,7 @@ from ..interface import refuse
 from ..model.checkpoints_gpt1 import MODEL_CODE, TOKENIZER_CODE, save_code
 from ..outputs import LEDGER, LOCK, claim
 from .checkpoints import MODEL_FILES
-from .records import Record, saved_run
+from .records import saved_run
 from .runs import CURVE
 from .task_run import TaskRun
 
@@ -27,11 +27,6 @@ logger = logging.getLogger(__name__)
 def check_many_runs(training: dict[str, Any]) -> None:
     flags = {name: training.get(name) for name in ("resume_from_checkpoint", "hub_model_id")}
     refuse("is for a single run, and these are several", **flags)
-
-
-def first_seeds_run(path: Path) -> Record | None:
-    """Return the record of a seed that has begun. Until all have finished, the folder has none of its own."""
-    return next(filter(None, map(saved_run, sorted(path.glob("seed-*")))), None)
 
 
 def run_seeds(run: TaskRun, seeds: Sequence[int], path: Path) -> dict[str, Any]:

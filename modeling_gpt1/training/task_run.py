@@ -34,7 +34,7 @@ from .initial_model import InitialModel
 from .migrations import Rules, rules_of
 from .plots import plot_learning_curve
 from .recipes import Recipe, Steps, choose_steps, recipe_settings
-from .records import Record, digest, digest_weights, hub_id, saved_run, setups
+from .records import Record, digest, digest_weights, hub_id, run_to_follow, saved_run, setups
 from .runs import CURVE, Run
 from .settings import check_metric, make_arguments
 from .tfidf import compare_with_tfidf
@@ -78,11 +78,9 @@ class TaskRun:
 
     def run(self, path: Path, other_seeds: Sequence[Path] = ()) -> dict[str, Any]:
         """Train, or resume, and return what `all_results.json` then holds."""
-        earlier = saved_run(path)
+        earlier = run_to_follow(path, self.training, other_seeds)
         args = self._arguments(path, earlier)
-        # A further seed holds out the same rows as the others, whatever their format.
-        first = earlier or next(filter(None, map(saved_run, other_seeds)), None)
-        data = self._split(args, rules_of(first))
+        data = self._split(args, rules_of(earlier))
         with claim(path, self.inputs, args.should_save) as folder:
             run = Run(folder, self.files(data), args.push_to_hub)
             trainer, splits, inputs = self._set_up(data, args)

@@ -20,9 +20,10 @@ logger = logging.getLogger(__name__)
 
 _RIVALS = {"the model": "", "TF-IDF": "tfidf_", "the commonest answer": "majority_"}
 _WORD_OR_MARK = r"\w+|[^\w\s]"
-# These keep it to a minute or two and a gigabyte, however many classes there are.
+# These keep it cheap beside the run, however large the table is.
 _MOST_ROWS_TIMES_CLASSES = 2 * 10**7
 _MOST_TERMS_TIMES_CLASSES = 2 * 10**6
+_MOST_CHARACTERS_FOR_PAIRS = 2 * 10**7
 
 
 def compare_with_tfidf(
@@ -53,8 +54,10 @@ class TfidfBaseline:
         rows = data.splits["train"]
         columns = self._texts(rows)
         most_terms = _MOST_TERMS_TIMES_CLASSES // len(data.labels or [0])
+        characters = sum(len(text) for column in columns for text in column)
+        ngram_range = (1, 2) if characters <= _MOST_CHARACTERS_FOR_PAIRS else (1, 1)
         self.vectorizer = TfidfVectorizer(
-            token_pattern=_WORD_OR_MARK, ngram_range=(1, 2), sublinear_tf=True, max_features=most_terms
+            token_pattern=_WORD_OR_MARK, ngram_range=ngram_range, sublinear_tf=True, max_features=most_terms
         )
         self.vectorizer.fit(text for column in columns for text in column)
 

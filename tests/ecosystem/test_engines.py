@@ -141,3 +141,10 @@ def test_the_docs_serve_with_no_torch(base, classifier, tmp_path):
     assert label == gpt1.predict(tmp_path / "out/served", ["The printer is on fire."])["prediction"][0]
     assert text.lstrip().startswith(greedy)
     assert text.partition(greedy)[2].strip()
+
+
+def test_a_head_that_frames_its_own_rows_exports_with_the_same_answers(base, tokenizer, tmp_path):
+    head = (gpt1.GPT1ForSequenceClassification.from_pretrained(base), tokenizer)
+    gpt1.export(head, output_dir=tmp_path, format="onnx")
+    ours, exported = (gpt1.predict(x, ["the cat sat", "a dog"])["probability_LABEL_1"] for x in (head, tmp_path))
+    assert exported.tolist() == pytest.approx(ours.tolist(), abs=1e-4)

@@ -73,3 +73,13 @@ def test_a_format_3_pretraining_run_keeps_the_papers_recipe_and_warm_up(tmp_path
     flags = {"max_steps": 4, "num_train_epochs": 2, "save_steps": 2, "total_batch_size": 2, "learning_rate": 10}
     pretrain(stored / "corpus.txt", run, model=FOLDER / "format-3/language_model", use_cpu=True, **flags)
     assert_expected(run, stored, "pretraining")
+
+
+def test_a_format_3_checkpoint_resumes_in_another_folder(tmp_path):
+    stored = FOLDER.with_name("stored_runs") / "format-3"
+    (checkpoint,) = shutil.copytree(stored / "spellings", tmp_path / "old").glob("checkpoint-*")
+    finetune(
+        FOLDER / "format-3", tmp_path / "new", train_file=stored / "spellings.csv", resume_from_checkpoint=checkpoint
+    )
+    assert_expected(max((tmp_path / "new").glob("checkpoint-*")), stored, "spellings")
+    assert read_json(tmp_path / "new" / "run.json")["format"] == 3

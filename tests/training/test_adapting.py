@@ -39,3 +39,12 @@ def test_a_trained_model_adapts_with_no_recipe_named(flags, base, tmp_path):
 def test_a_short_run_of_the_papers_recipe_gets_past_its_warm_up(flags, warmup, base, tmp_path):
     pretrain(sentences(300), tmp_path, model=base, recipe="paper", max_steps=20, total_batch_size=1, **flags)
     assert read_json(tmp_path / "run.json")["settings"]["warmup_steps"] == warmup
+
+
+def test_a_run_that_goes_on_for_longer_keeps_its_warm_up(base, tmp_path):
+    run = {"corpus": sentences(300), "model": base, "recipe": "paper", "total_batch_size": 1, "save_steps": 10}
+    pretrain(**run, output_dir=tmp_path / "short", max_steps=10)
+    pretrain(
+        **run, output_dir=tmp_path / "long", max_steps=30, resume_from_checkpoint=str(tmp_path / "short/checkpoint-10")
+    )
+    assert read_json(tmp_path / "long" / "run.json")["settings"]["warmup_steps"] == 1
