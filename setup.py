@@ -46,6 +46,7 @@ setup(
         "tokenizers>=0.22.1",
         "torch>=2.9",
         "transformers>=5.10.1,<6",
+        "typing_extensions>=4.13",
     ],
     extras_require={
         "lora": ["peft>=0.18"],

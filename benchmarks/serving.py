@@ -18,9 +18,9 @@ from torch.nn import functional as F
 
 import modeling_gpt1 as gpt1
 from modeling_gpt1.data import CorpusSource
-from modeling_gpt1.files import write_json
 from modeling_gpt1.inference.head import Head
-from modeling_gpt1.inference.loading import load_language_model
+from modeling_gpt1.loading.models import load_language_model
+from modeling_gpt1.support.files import write_json
 
 from .measuring import timed
 

@@ -13,7 +13,7 @@ import transformers
 from transformers import OpenAIGPTConfig, OpenAIGPTLMHeadModel
 
 from modeling_gpt1 import RELEASED_MODEL, GPT1Config, GPT1Tokenizer
-from modeling_gpt1.files import write_json
+from modeling_gpt1.support.files import write_json
 
 from .contenders import CONTENDERS
 from .measuring import Sample, matrix_weights, measure_ceilings, own_process, run_step

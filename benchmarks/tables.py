@@ -22,7 +22,7 @@ from transformers import AutoModel, AutoTokenizer
 
 import modeling_gpt1 as gpt1
 from modeling_gpt1.analysis.report import markdown_table
-from modeling_gpt1.files import read_json, write_json
+from modeling_gpt1.support.files import read_json, write_json
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 REGRESSIONS: dict[str, dict[str, Any]] = {"default": {}, "balanced": {"C": 10, "class_weight": "balanced"}}

@@ -9,7 +9,7 @@ from typing import Any
 
 import modeling_gpt1
 from gpt1_command import COMMANDS
-from modeling_gpt1.interface import Setting
+from modeling_gpt1.support.interface import Setting
 
 PAGE = Path(__file__).with_name("api.md")
 _PACKAGES = ("modeling_gpt1", "modeling_gpt1.data", "modeling_gpt1.training", "modeling_gpt1.analysis")

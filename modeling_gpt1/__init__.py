@@ -59,10 +59,10 @@ transformers.AutoModelForQuestionAnswering.register(GPT1Config, GPT1ForQuestionA
 # The subcommands' functions load on first use: they bring datasets, pandas and matplotlib with them.
 _MODULES = {
     "ablate": "analysis.experiments",
-    "convert": "hub.conversion",
+    "convert": "exporting.conversion",
     "demo": "tour",
     "evaluate": "inference.evaluation",
-    "export": "hub.exporting",
+    "export": "exporting.export",
     "finetune": "training.finetuning",
     "generate": "inference.generation",
     "perplexity": "inference.perplexity",
@@ -79,8 +79,8 @@ _MODULES = {
 if TYPE_CHECKING:
     from .analysis.experiments import ablate, reproduce, transfer
     from .analysis.zero_shot import zero_shot
-    from .hub.conversion import convert
-    from .hub.exporting import export
+    from .exporting.conversion import convert
+    from .exporting.export import export
     from .hub.publishing import upload
     from .inference.evaluation import evaluate
     from .inference.generation import generate

@@ -25,7 +25,7 @@ def test_each_subcommand_is_a_typed_and_documented_function(command):
     signature = inspect.signature(function)
     assert name in {*gpt1.__all__} & {*dir(gpt1)}
     assert signature.return_annotation is not signature.empty
-    for keyword in function.interface.settings:
+    for keyword in signature.parameters:
         assert signature.parameters[keyword].annotation is not signature.empty
         assert f"{keyword}: " in function.__doc__
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 from transformers import Trainer
 
-from modeling_gpt1.outputs import claim
+from modeling_gpt1.support.outputs import claim
 
 from .processes import run_processes
 from .tiny import assert_same_weights, contents, read_json, write_csv

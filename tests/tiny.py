@@ -8,7 +8,13 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file
 
-from modeling_gpt1 import GPT1Config
+from modeling_gpt1 import (
+    GPT1Config,
+    GPT1ForCausalLM,
+    GPT1ForMultipleChoice,
+    GPT1ForQuestionAnswering,
+    GPT1ForTokenClassification,
+)
 
 ROOT = Path(__file__).parents[1]
 WORDS = """the a cat dog bird sat ran flew on under near mat tree house door very good bad old new and but
@@ -80,3 +86,15 @@ def weights(folder):
 
 def assert_same_weights(first, second, atol=0.0):
     torch.testing.assert_close(weights(first), weights(second), atol=atol, rtol=0)
+
+
+def inputs(model_class, labelled=False):
+    batch = pad([[START, 3, 4, EXTRACT], [START, 3, 5, 6, 7, EXTRACT]])
+    labels = batch["input_ids"] if model_class is GPT1ForCausalLM else torch.tensor([1, 0])
+    if model_class is GPT1ForTokenClassification:
+        labels = batch["input_ids"] % 2
+    if model_class is GPT1ForQuestionAnswering and labelled:
+        return batch | {"start_positions": labels, "end_positions": labels + 2}
+    if model_class is GPT1ForMultipleChoice:
+        batch, labels = {name: values[None] for name, values in batch.items()}, labels[:1]
+    return batch | ({"labels": labels} if labelled else {})

@@ -11,14 +11,14 @@ from matplotlib.figure import Figure
 
 from ..data.task_data import TaskData
 from ..data.tasks.definitions import GLUE, TASKS, get_task
-from ..inference.loading import Model, as_checkpoint, load_config, locate
-from ..interface import PathLike, Positive, refuse, subcommand
+from ..loading.models import Model, as_checkpoint, load_config, locate
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
-from ..outputs import OutputFolder, claim
+from ..runs.records import read_record
+from ..support.interface import PathLike, Positive, refuse, subcommand
+from ..support.outputs import OutputFolder, claim
 from ..training.arguments import FinetuningArguments
 from ..training.initial_model import InitialModel
 from ..training.recipes import Recipe
-from ..training.records import read_record
 from ..training.seeds import check_many_runs, run_seeds
 from ..training.task_run import TaskRun
 from .figures import plot_beside_paper, plot_layers

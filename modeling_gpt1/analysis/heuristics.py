@@ -11,11 +11,11 @@ from transformers import EvalPrediction
 from ..data.encoders import bare_ids
 from ..data.tasks.dprd import load_dprd
 from ..data.tasks.loading import load_task
-from ..inference.metrics import load_metric
 from ..inference.scoring import score
-from ..interface import PathLike
+from ..metrics.paper import load_metric
 from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.tokenization_gpt1 import GPT1Tokenizer
+from ..support.interface import PathLike
 
 Splits = Mapping[str, Dataset]
 

@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from ..data.tasks.definitions import GLUE
-from ..outputs import OutputFolder
+from ..support.outputs import OutputFolder
 
 Row = dict[str, Any]
 

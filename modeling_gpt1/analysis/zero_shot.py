@@ -5,14 +5,14 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
-from ..files import read_json
 from ..inference.evaluation import check_no_run
-from ..inference.loading import Model, is_name, load_language_model, locate
-from ..inference.results import RESULTS
-from ..interface import PathLike, Positive, subcommand
+from ..loading.models import Model, is_name, load_language_model, locate
+from ..metrics.results import RESULTS
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
-from ..outputs import claim
-from ..training.checkpoints import list_checkpoints, step_of
+from ..runs.checkpoints import list_checkpoints, step_of
+from ..support.files import read_json
+from ..support.interface import PathLike, Positive, subcommand
+from ..support.outputs import claim
 from .figures import plot_zero_shot
 from .heuristics import HEURISTICS, Splits, load_splits
 from .report import Row, report_files, write_report

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..interface import refuse
-from ..outputs import is_first_process
+from ..support.interface import refuse
+from ..support.outputs import is_first_process
 from .summaries import class_lines, run_lines, score_lines
 
 Function = Callable[..., Any]

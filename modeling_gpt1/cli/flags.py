@@ -12,7 +12,7 @@ import yaml
 from transformers import HfArgumentParser
 from transformers.hf_argparser import string_to_bool
 
-from ..interface import Interface, Setting
+from ..support.interface import Interface, Setting
 from .commands import Subcommand
 from .help import is_flag, short_help
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any, get_origin
 
-from ..interface import Interface, Setting
+from ..support.interface import Interface, Setting
 from .commands import Subcommand
 
 _TITLES = {"ColumnOptions": "columns and labels", "TableOptions": "reading a table", "CorpusSource": "reading a corpus"}

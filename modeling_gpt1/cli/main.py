@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 import modeling_gpt1
 from gpt1_command import COMMANDS, choose
 
-from ..quiet import reporting
+from ..support.quiet import reporting
 from .commands import SUBCOMMANDS
 from .flags import parse
 

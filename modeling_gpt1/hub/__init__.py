@@ -1,1 +1,1 @@
-"""Checkpoints on their way in from `OpenAIGPT*`, and out to it or to the Hub."""
+"""Publishes a checkpoint to the Hub, with its model card."""

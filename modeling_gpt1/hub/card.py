@@ -8,9 +8,9 @@ from typing import Any
 
 from huggingface_hub import EvalResult, ModelCardData
 
-from ..files import read_json
-from ..inference.results import RESULTS
-from ..training.records import read_record
+from ..metrics.results import RESULTS
+from ..runs.records import read_record
+from ..support.files import read_json
 
 _SETTINGS = (
     "learning_rate",

@@ -17,10 +17,10 @@ from huggingface_hub.errors import HfHubHTTPError, RevisionNotFoundError
 from huggingface_hub.utils import validate_repo_id
 from transformers.dynamic_module_utils import get_relative_import_files
 
-from ..files import read_json
-from ..inference.loading import Model, as_checkpoint, is_name, naming_damage
-from ..interface import subcommand
+from ..loading.models import Model, as_checkpoint, is_name, naming_damage
 from ..model import architecture_gpt1
+from ..support.files import read_json
+from ..support.interface import subcommand
 from .card import is_untouched, write_card
 
 logger = logging.getLogger(__name__)

@@ -3,10 +3,10 @@
 import logging
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import numpy as np
 from accelerate import PartialState
@@ -15,21 +15,21 @@ from datasets import Dataset, DatasetDict
 from tqdm.auto import tqdm
 from transformers.trainer_utils import speed_metrics
 
-from ..data.tables.columns import AnswerFormat, ColumnOptions, Decimal, ProblemType
+from ..data.keywords import LabelKeywords
+from ..data.tables.columns import ColumnOptions
 from ..data.tables.labelled import Rows, Target, load_labelled_table
 from ..data.tables.readers import TableOptions, check_heeded, open_table
 from ..data.task_data import TaskData
 from ..data.tasks.definitions import get_task
 from ..data.transformations import SCORES, Transform
-from ..interface import PathLike, Positive, gather, refuse, subcommand
-from ..outputs import OutputFolder, claim, is_first_process
+from ..loading.models import Model
+from ..metrics.results import RESULTS, files_of, prefix_of, score_split, write_split
+from ..support.interface import PathLike, Positive, pick, refuse, subcommand
+from ..support.outputs import RUN_RECORD, OutputFolder, claim, is_first_process
 from .head import Head
-from .loading import Model
-from .results import RESULTS, files_of, prefix_of, score_split, write_split
 
 logger = logging.getLogger(__name__)
 
-RUN_RECORD = "run.json"
 _SAMPLE_SEED = 42
 
 
@@ -45,22 +45,7 @@ def evaluate(
     max_eval_samples: Positive | None = None,
     per_device_eval_batch_size: Positive = 32,
     transform: Transform | None = None,
-    text_column: str | None = None,
-    text_pair_column: str | None = None,
-    question_column: str | None = None,
-    choice_columns: Sequence[str] | None = None,
-    label_column: str | None = None,
-    label_separator: str | None = None,
-    problem_type: ProblemType | None = None,
-    decimal: Decimal | None = None,
-    answer_format: AnswerFormat | None = None,
-    skip_empty: bool | None = None,
-    encoding: str | None = None,
-    delimiter: str | None = None,
-    quoting: Literal["csv", "none"] | None = None,
-    skip_rows: int = 0,
-    column_names: Sequence[str] | None = None,
-    sheet: str | None = None,
+    **options: Unpack[LabelKeywords],
 ) -> dict[str, Any]:
     """Score a fine-tuned model on labelled rows, or on one of the paper's tasks.
 
@@ -79,7 +64,8 @@ def evaluate(
         per_device_eval_batch_size: rows in one pass
         transform: for a checkpoint that does not record its transformation
     """
-    columns, how = gather(ColumnOptions, locals()), gather(TableOptions, locals())
+    columns = pick(ColumnOptions, options)
+    how = pick(TableOptions, options)
     if (task is None) == (input_file is None):
         raise ValueError("Pass either --input_file or --task.")
     if task is None:

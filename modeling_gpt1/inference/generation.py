@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from transformers import TextStreamer
 
-from ..interface import Positive, refuse, subcommand
+from ..loading.decoding import Steps, decode, is_plain
+from ..loading.models import Model, evaluating, input_device, load_language_model
 from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..model.tokenization_gpt1 import GPT1Tokenizer
-from .decoding import Steps, decode, is_plain
-from .loading import Model, evaluating, input_device, load_language_model
+from ..support.interface import Positive, refuse, subcommand
 
 logger = logging.getLogger(__name__)
 

@@ -12,13 +12,13 @@ from ..data.encoders import count_tokens
 from ..data.tables.columns import ColumnOptions, Roles, has_pair
 from ..data.tables.readers import Table
 from ..data.transformations import ONE_CLASS, SCORES, TRANSFORMATIONS, Transformation
-from ..extras import import_extra
+from ..loading import models as loading
+from ..loading.engines import Engine, is_export, open_export
+from ..loading.models import Model
 from ..model.architecture_gpt1 import GPT1ForMultipleChoice, GPT1ForSequenceClassification
 from ..model.configuration_gpt1 import GPT1Config
 from ..model.tokenization_gpt1 import GPT1Tokenizer
-from . import loading
-from .engines import Engine, is_export, open_export
-from .loading import Model
+from ..support.extras import import_extra
 
 _HEADS = {head.__name__: head for head in (GPT1ForSequenceClassification, GPT1ForMultipleChoice)}
 

@@ -4,20 +4,21 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Unpack
 
 from tqdm.auto import tqdm
 
 from ..data.corpus.sources import CorpusSource
 from ..data.encoders import bare_ids
+from ..data.keywords import CorpusKeywords
 from ..data.tables.labelled import Rows
-from ..files import write_json
-from ..interface import PathLike, Positive, gather, subcommand
+from ..loading.models import Model, load_language_model
 from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..model.tokenization_gpt1 import GPT1Tokenizer
-from ..outputs import check_output_file, note_output_file
-from .loading import Model, load_language_model
+from ..support.files import write_json
+from ..support.interface import PathLike, Positive, subcommand
+from ..support.outputs import check_output_file, note_output_file
 from .scoring import score
 
 _WINDOWS_AT_ONCE = 8
@@ -30,19 +31,8 @@ def perplexity(
     model: Model = RELEASED_MODEL,
     stride: Positive | None = None,
     output_file: PathLike | None = None,
-    text_column: str = "text",
     keep_newlines: bool = False,
-    max_documents: Positive | None = None,
-    encoding: str | None = None,
-    delimiter: str | None = None,
-    quoting: Literal["csv", "none"] | None = None,
-    skip_rows: int = 0,
-    column_names: Sequence[str] | None = None,
-    sheet: str | None = None,
-    dataset_config: str | None = None,
-    dataset_split: str = "train",
-    dataset_revision: str | None = None,
-    streaming: bool = False,
+    **options: Unpack[CorpusKeywords],
 ) -> dict[str, float]:
     """Score a text of any length with a sliding window.
 
@@ -56,7 +46,7 @@ def perplexity(
         stride: tokens scored in each window; default: half the context
         output_file: for the figures, as JSON
     """
-    source = gather(CorpusSource, locals())
+    source = CorpusSource(corpus, keep_newlines=keep_newlines, **options)
     files, output = source.files(), None if output_file is None else Path(output_file).expanduser()
     if output:
         check_output_file(output, files)

@@ -3,24 +3,25 @@
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Unpack
 
 import pandas as pd
 import pyarrow as pa
 from datasets import Dataset
 from tqdm.auto import tqdm
 
-from ..data.tables.columns import ColumnOptions, ProblemType, empty_column, find_label, find_texts, read_texts
+from ..data.keywords import ColumnKeywords
+from ..data.tables.columns import ColumnOptions, empty_column, find_label, find_texts, read_texts
 from ..data.tables.labelled import PROBLEM_TYPES, Rows, is_texts
 from ..data.tables.labels import choice_names
 from ..data.tables.readers import Row, Table, TableOptions, check_heeded, open_table
 from ..data.tables.writers import check_writable, write_table
 from ..data.transformations import Transform
-from ..interface import PathLike, Positive, gather, refuse, subcommand
-from ..outputs import check_output_file, is_first_process, note_output_file
+from ..loading.models import Model
+from ..metrics.problems import make_problem
+from ..support.interface import PathLike, Positive, pick, refuse, subcommand
+from ..support.outputs import check_output_file, is_first_process, note_output_file
 from .head import Head
-from .loading import Model
-from .problems import make_problem
 
 logger = logging.getLogger(__name__)
 
@@ -37,18 +38,7 @@ def predict(
     output_prefix: str = "",
     per_device_eval_batch_size: Positive = 32,
     transform: Transform | None = None,
-    text_column: str | None = None,
-    text_pair_column: str | None = None,
-    question_column: str | None = None,
-    choice_columns: Sequence[str] | None = None,
-    label_column: str | None = None,
-    problem_type: ProblemType | None = None,
-    encoding: str | None = None,
-    delimiter: str | None = None,
-    quoting: Literal["csv", "none"] | None = None,
-    skip_rows: int = 0,
-    column_names: Sequence[str] | None = None,
-    sheet: str | None = None,
+    **options: Unpack[ColumnKeywords],
 ) -> pd.DataFrame:
     """Add a fine-tuned model's prediction and its probabilities to every row.
 
@@ -67,7 +57,8 @@ def predict(
         label_column: a column that is none of the texts
         problem_type: stop unless the model is for classification, multi_label or regression
     """
-    columns, how = gather(ColumnOptions, locals()), gather(TableOptions, locals())
+    columns = pick(ColumnOptions, options)
+    how = pick(TableOptions, options)
     output = None if output_file is None else Path(output_file).expanduser()
     if output:
         check_writable(output)
@@ -75,7 +66,7 @@ def predict(
     table = None if is_texts(input_file) else open_table(input_file, how, "the input")
     check_heeded(how, [table] if table else [])
     head = Head.load(model, transform)
-    if PROBLEM_TYPES.get(problem_type or "", head.problem_type) != head.problem_type:
+    if PROBLEM_TYPES.get(columns.problem_type or "", head.problem_type) != head.problem_type:
         raise ValueError(f"The model is for {head.problem_type}. Leave out --problem_type.")
     if table is None:
         refuse("is for tables, and these are plain texts", **vars(columns) | {"problem_type": None})

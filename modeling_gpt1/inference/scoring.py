@@ -9,10 +9,10 @@ from torch.nn.utils.rnn import pad_sequence
 from tqdm.auto import tqdm
 
 from ..data.encoders import bare_ids, shared_length
+from ..loading.models import evaluating
 from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.layout_gpt1 import Packing
 from ..model.tokenization_gpt1 import GPT1Tokenizer
-from .loading import evaluating
 
 Text = str | Sequence[int]
 _MOST_ROWS_IN_A_GROUP, _MOST_TOKENS_IN_A_GROUP = 32, 1024  # attention's cost grows with the square of the tokens

@@ -7,22 +7,23 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Unpack
 
 import pandas as pd
 import pyarrow as pa
 
+from ..data.keywords import TableKeywords
 from ..data.tables.columns import find_text, read_texts
 from ..data.tables.labelled import Rows, is_texts
 from ..data.tables.readers import Row, TableOptions, check_heeded, open_table
 from ..data.tables.text_files import format_suffix, open_text
 from ..data.tables.writers import check_writable, write_table
-from ..interface import PathLike, gather, refuse, subcommand
+from ..loading.models import Model, load_language_model
 from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..model.tokenization_gpt1 import GPT1Tokenizer
-from ..outputs import check_output_file, note_output_file
-from .loading import Model, load_language_model
+from ..support.interface import PathLike, pick, refuse, subcommand
+from ..support.outputs import check_output_file, note_output_file
 from .scoring import score
 
 logger = logging.getLogger(__name__)
@@ -53,12 +54,7 @@ def surprisal(
     text_column: str | None = None,
     text_pair_column: str | None = None,
     after_newline: bool = False,
-    encoding: str | None = None,
-    delimiter: str | None = None,
-    quoting: Literal["csv", "none"] | None = None,
-    skip_rows: int = 0,
-    column_names: Sequence[str] | None = None,
-    sheet: str | None = None,
+    **options: Unpack[TableKeywords],
 ) -> pd.DataFrame:
     """Give the surprisal of each word, in bits. A word is what stands between spaces, as it was typed.
 
@@ -76,7 +72,8 @@ def surprisal(
         text_pair_column: compare the sentences with these, as minimal pairs
         after_newline: every token sees a newline before its sentence, not only the first
     """
-    how, output = gather(TableOptions, locals()), None if output_file is None else Path(output_file).expanduser()
+    how = pick(TableOptions, options)
+    output = None if output_file is None else Path(output_file).expanduser()
     if output:
         check_writable(output)
     if text_pair_column:

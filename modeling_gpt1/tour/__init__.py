@@ -8,10 +8,10 @@ from typing import Any
 from transformers import pipeline
 
 from ..inference.generation import generate
-from ..inference.loading import Model, as_checkpoint
-from ..interface import PathLike, subcommand
+from ..loading.models import Model, as_checkpoint
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
-from ..outputs import output_path
+from ..support.interface import PathLike, subcommand
+from ..support.outputs import output_path
 from ..training.finetuning import finetune
 
 logger = logging.getLogger(__name__)

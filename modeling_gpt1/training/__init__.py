@@ -1,8 +1,8 @@
 """The paper's recipes for `Trainer`, or for a loop of your own."""
 
-from ..inference.metrics import load_metric
+from ..metrics.paper import load_metric
 from .arguments import FastArguments, FinetuningArguments, PretrainingArguments
-from .configs import new_config
+from .model_shapes import new_config
 from .optimization import make_optimizer
 from .trainer import GPT1Trainer
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..inference.head import Head
-from ..inference.problems import LabelSets, Problem
+from ..metrics.problems import LabelSets, Problem
 from .head_trainer import HeadTrainer
 
 # Two numbers are fitted to the validation rows, which may be very few. So each has a normal prior.

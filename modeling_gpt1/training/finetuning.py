@@ -2,22 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
-from ..data.tables.columns import AnswerFormat, ColumnOptions, Decimal, ProblemType
+from ..data.tables.columns import ColumnOptions
 from ..data.tables.labelled import Rows, load_user_data
 from ..data.tables.readers import TableOptions, check_heeded
 from ..data.task_data import TaskData
 from ..data.transformations import TRANSFORMATIONS, Transform
-from ..inference.loading import Model, as_checkpoint
-from ..interface import PathLike, Positive, gather, refuse, subcommand
+from ..loading.models import Model, as_checkpoint
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
-from ..outputs import output_path
+from ..runs.migrations import rules_of
+from ..runs.records import run_to_follow
+from ..support.interface import PathLike, Positive, pick, refuse, subcommand, without
+from ..support.outputs import output_path
 from .arguments import FinetuningArguments
 from .initial_model import InitialModel
-from .migrations import rules_of
+from .keywords import FinetuneKeywords
 from .recipes import Recipe
-from .records import run_to_follow
 from .seeds import run_seeds
 from .task_run import TaskRun
 
@@ -46,24 +47,7 @@ def finetune(
     freeze_backbone: bool = False,
     max_train_samples: Positive | None = None,
     max_eval_samples: Positive | None = None,
-    text_column: str | None = None,
-    text_pair_column: str | None = None,
-    question_column: str | None = None,
-    choice_columns: Sequence[str] | None = None,
-    label_column: str | None = None,
-    label_separator: str | None = None,
-    problem_type: ProblemType | None = None,
-    decimal: Decimal | None = None,
-    answer_format: AnswerFormat | None = None,
-    skip_empty: bool | None = None,
-    encoding: str | None = None,
-    delimiter: str | None = None,
-    quoting: Literal["csv", "none"] | None = None,
-    skip_rows: int = 0,
-    column_names: Sequence[str] | None = None,
-    sheet: str | None = None,
-    dataset_config: str | None = None,
-    **training: Any,
+    **options: Unpack[FinetuneKeywords],
 ) -> dict[str, Any]:
     """Fine-tune on your own rows, or on one of the paper's tasks. Run it again to resume.
 
@@ -95,13 +79,22 @@ def finetune(
         max_train_samples: for a trial, train on this many random rows
         max_eval_samples: for a trial, score this many of each other split
     """
-    keywords, path = dict(locals()), output_path(output_dir)
-    columns, how = gather(ColumnOptions, keywords), gather(TableOptions, keywords)
+    path = output_path(output_dir)
+    columns = pick(ColumnOptions, options)
+    how = pick(TableOptions, options)
+    training = without(options, ColumnOptions, TableOptions)
     sources = {"train": train_file, "validation": validation_file, "test": test_file}
     sources = {split: source for split, source in sources.items() if source is not None}
     rules = rules_of(run_to_follow(path, training, sorted(path.glob("seed-*"))))
     with as_checkpoint(model) as checkpoint:
-        start = gather(InitialModel, keywords | {"model": checkpoint})
+        start = InitialModel(
+            checkpoint,
+            lm_loss_weight=lm_loss_weight,
+            transfer_layers=transfer_layers,
+            from_scratch=from_scratch,
+            freeze_backbone=freeze_backbone,
+            lora_rank=lora_rank,
+        )
         if task is not None:
             own = {f"{split}_file": True for split in sources} | {"transform": transform} | vars(columns)
             refuse("has no part in a --task, which has its own files and transformation", **own)
@@ -115,6 +108,18 @@ def finetune(
                 columns = replace(columns, text_pair_column=None)
             transformation = TRANSFORMATIONS[transform] if transform else None
             data = load_user_data(transformation, sources, how, columns, rules.labels)
-        keywords["recipe"] = recipe or rules.recipe or ("auto" if task is None else "paper")
-        run = gather(TaskRun, keywords | {"data": data, "start": start, "inputs": [*sources.values()]})
+        recipe = recipe or rules.recipe or ("auto" if task is None else "paper")
+        run = TaskRun(
+            data,
+            start,
+            training=training,
+            inputs=[*sources.values()],
+            max_train_samples=max_train_samples,
+            max_eval_samples=max_eval_samples,
+            max_length=max_length,
+            class_weights=class_weights,
+            early_stopping_patience=early_stopping_patience,
+            fit_head=fit_head,
+            recipe=recipe,
+        )
         return run.run(path) if seeds is None else run_seeds(run, seeds, path)

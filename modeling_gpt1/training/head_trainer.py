@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import EvalPrediction
 
-from ..inference.problems import Problem
+from ..metrics.problems import Problem
 from .trainer import GPT1Trainer
 
 

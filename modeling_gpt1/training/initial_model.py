@@ -10,11 +10,11 @@ import torch
 from transformers import PreTrainedModel
 
 from ..data.task_data import TaskData
-from ..extras import import_extra
-from ..inference.loading import load_config, load_weights
-from ..interface import refuse
+from ..loading.models import load_config, load_weights
 from ..model.checkpoints_gpt1 import LINEAR_NAMES
 from ..model.configuration_gpt1 import GPT1Config
+from ..support.extras import import_extra
+from ..support.interface import refuse
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import copy
 import logging
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 from torch import nn
 from transformers import set_seed
@@ -12,21 +12,23 @@ from transformers import set_seed
 from ..data.corpus import vocabulary
 from ..data.corpus.blocks import collate_blocks, load_corpus
 from ..data.corpus.sources import CorpusSource
+from ..data.keywords import CorpusKeywords
 from ..data.tables.labelled import Rows
-from ..inference.loading import Model, as_checkpoint, load_tokenizer, load_weights, locate
-from ..interface import PathLike, Positive, gather, refuse, subcommand
+from ..loading.models import Model, as_checkpoint, load_tokenizer, load_weights, locate
 from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..model.tokenization_gpt1 import GPT1Tokenizer
-from ..outputs import claim, output_path, paths_among
+from ..runs.migrations import rules_of
+from ..runs.records import Record, digest, digest_weights, hub_id, run_to_follow
+from ..support.interface import PathLike, Positive, pick, refuse, subcommand, without
+from ..support.outputs import claim, output_path, paths_among
+from .argument_checks import check_metric, make_arguments
 from .arguments import RECIPES, PretrainingArguments
 from .callbacks import LanguageModelLog
-from .configs import check_vocabulary, new_config
-from .migrations import rules_of
+from .keywords import PretrainKeywords
+from .model_shapes import check_vocabulary, new_config
 from .plots import plot_learning_curve
-from .records import Record, digest, digest_weights, hub_id, run_to_follow
 from .runs import CURVE, Run
-from .settings import check_metric, make_arguments
 from .trainer import GPT1Trainer
 
 logger = logging.getLogger(__name__)
@@ -43,20 +45,7 @@ def pretrain(
     dropout: bool | None = None,
     tokenizer: PathLike | GPT1Tokenizer | None = None,
     cache_dir: PathLike | None = None,
-    text_column: str = "text",
-    keep_newlines: bool = False,
-    max_documents: Positive | None = None,
-    encoding: str | None = None,
-    delimiter: str | None = None,
-    quoting: Literal["csv", "none"] | None = None,
-    skip_rows: int = 0,
-    column_names: Sequence[str] | None = None,
-    sheet: str | None = None,
-    dataset_config: str | None = None,
-    dataset_split: str = "train",
-    dataset_revision: str | None = None,
-    streaming: bool = False,
-    **training: Any,
+    **options: Unpack[PretrainKeywords],
 ) -> dict[str, Any]:
     """Pre-train a language model on a corpus, or adapt one to it. Run it again to resume.
 
@@ -76,7 +65,9 @@ def pretrain(
             A folder, a Hub id, or what `train_tokenizer` returned.
         cache_dir: for the tokenized corpus; default: in HF_HOME
     """
-    source, path = gather(CorpusSource, locals()), output_path(output_dir)
+    source = pick(CorpusSource, {"corpus": corpus, **options})
+    training = without(options, CorpusSource)
+    path = output_path(output_dir)
     files = source.files()
     if any(folder in (path.resolve(), *path.resolve().parents) for folder in paths_among([corpus])):
         raise ValueError(f"--output_dir {path} is in the corpus, which would then hold the run's files. Use another.")
@@ -188,18 +179,7 @@ def train_tokenizer(
     output_dir: PathLike,
     *,
     merges: Positive = vocabulary.PAPER_MERGES,
-    text_column: str = "text",
-    max_documents: Positive | None = None,
-    encoding: str | None = None,
-    delimiter: str | None = None,
-    quoting: Literal["csv", "none"] | None = None,
-    skip_rows: int = 0,
-    column_names: Sequence[str] | None = None,
-    sheet: str | None = None,
-    dataset_config: str | None = None,
-    dataset_split: str = "train",
-    dataset_revision: str | None = None,
-    streaming: bool = False,
+    **options: Unpack[CorpusKeywords],
 ) -> GPT1Tokenizer:
     """Learn a BPE vocabulary from a corpus, with GPT-1's text rules and task tokens.
 
@@ -211,7 +191,7 @@ def train_tokenizer(
         output_dir: the folder for the tokenizer
         merges: how many to learn
     """
-    source = gather(CorpusSource, locals())
+    source = CorpusSource(corpus, **options)
     with claim(output_path(output_dir), source.files()) as folder:
         # Not even one of ours: a model may need it.
         if taken := folder.find("tokenizer.json", "tokenizer_config.json", "config.json"):

@@ -11,19 +11,12 @@ from accelerate.utils import gather_object
 from safetensors import SafetensorError
 from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from ..files import read_json
-from ..inference.evaluation import RUN_RECORD
-from ..inference.loading import load_weights
-from ..inference.results import PREDICTIONS, RESULTS
-from ..outputs import LEDGER, LOCK, OutputFolder
-from ..quiet import not_logging
-from . import checkpoints
-from .callbacks import PassOverUntrained, Patience, Progress, StopOnNaN
-from .checkpoints import MODEL_FILES, list_checkpoints, step_of
-from .devices import cpu_has_bf16
-from .migrations import rules_of
-from .preemption import SaveOnSigterm
-from .records import (
+from ..loading.models import load_weights
+from ..metrics.results import PREDICTIONS, RESULTS
+from ..runs import checkpoints
+from ..runs.checkpoints import MODEL_FILES, list_checkpoints, step_of
+from ..runs.migrations import rules_of
+from ..runs.records import (
     Record,
     carry_setups,
     changes,
@@ -35,6 +28,12 @@ from .records import (
     setup_at,
     setups,
 )
+from ..support.files import read_json
+from ..support.outputs import LEDGER, LOCK, RUN_RECORD, OutputFolder
+from ..support.quiet import not_logging
+from .callbacks import PassOverUntrained, Patience, Progress, StopOnNaN
+from .devices import cpu_has_bf16
+from .preemption import SaveOnSigterm
 from .sharding import load_models_whole
 
 logger = logging.getLogger(__name__)

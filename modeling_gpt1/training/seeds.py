@@ -10,14 +10,13 @@ from typing import Any
 
 from transformers import TrainingArguments
 
-from ..files import read_json
-from ..inference.evaluation import RUN_RECORD
-from ..inference.results import PREDICTIONS, RESULTS
-from ..interface import refuse
+from ..metrics.results import PREDICTIONS, RESULTS
 from ..model.checkpoints_gpt1 import MODEL_CODE, TOKENIZER_CODE, save_code
-from ..outputs import LEDGER, LOCK, claim
-from .checkpoints import MODEL_FILES
-from .records import saved_run
+from ..runs.checkpoints import MODEL_FILES
+from ..runs.records import saved_run
+from ..support.files import read_json
+from ..support.interface import refuse
+from ..support.outputs import LEDGER, LOCK, RUN_RECORD, claim
 from .runs import CURVE
 from .task_run import TaskRun
 

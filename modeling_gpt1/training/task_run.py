@@ -16,28 +16,28 @@ from transformers import set_seed
 
 from ..data.task_data import TaskData
 from ..data.transformations import ONE_CLASS, SCORES
-from ..inference.evaluation import RUN_RECORD, score_head
+from ..inference.evaluation import score_head
 from ..inference.head import Head, length_order
-from ..inference.loading import load_tokenizer, load_weights
-from ..inference.results import RESULTS, files_of, problem_of
-from ..interface import refuse
+from ..loading.models import load_tokenizer, load_weights
+from ..metrics.results import RESULTS, files_of, problem_of
+from ..metrics.tfidf import compare_with_tfidf
 from ..model.tokenization_gpt1 import GPT1Tokenizer
-from ..outputs import claim
+from ..runs.migrations import Rules, rules_of
+from ..runs.records import Record, digest, digest_weights, hub_id, run_to_follow, saved_run, setups
+from ..support.interface import refuse
+from ..support.outputs import RUN_RECORD, claim
+from .argument_checks import check_metric, make_arguments
 from .arguments import FinetuningArguments
 from .calibration import calibrate
 from .callbacks import Patience, PreferLater
-from .configs import check_vocabulary
 from .devices import sharder
 from .head_fitting import fit_head
 from .head_trainer import HeadTrainer, balanced_weights
 from .initial_model import InitialModel
-from .migrations import Rules, rules_of
+from .model_shapes import check_vocabulary
 from .plots import plot_learning_curve
 from .recipes import Recipe, Steps, choose_steps, recipe_settings
-from .records import Record, digest, digest_weights, hub_id, run_to_follow, saved_run, setups
 from .runs import CURVE, Run
-from .settings import check_metric, make_arguments
-from .tfidf import compare_with_tfidf
 
 logger = logging.getLogger(__name__)
 

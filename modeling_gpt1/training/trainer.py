@@ -11,7 +11,7 @@ from transformers import Trainer
 
 from ..model.architecture_gpt1 import GPT1ForSequenceClassification, GPT1TaskModel
 from ..model.layout_gpt1 import IGNORED
-from ..quiet import not_logging
+from ..support.quiet import not_logging
 from .arguments import FastArguments
 from .optimization import make_muon
 from .sharding import load_sharded_optimizer, prepare_sharding

@@ -17,7 +17,7 @@ from modeling_gpt1 import (
     GPT1ForSequenceClassification,
     GPT1ForTokenClassification,
 )
-from modeling_gpt1.files import write_json
+from modeling_gpt1.support.files import write_json
 
 from ..tiny import DELIM, EXTRACT, START, make, pad, read_json
 

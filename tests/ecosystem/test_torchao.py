@@ -5,8 +5,7 @@ from transformers import TorchAoConfig
 
 from modeling_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1ForSequenceClassification
 
-from ..model.test_contract import inputs
-from ..tiny import make
+from ..tiny import inputs, make
 
 
 @pytest.mark.parametrize("scheme", [Int8WeightOnlyConfig, Int8DynamicActivationInt8WeightConfig])

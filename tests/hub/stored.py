@@ -13,7 +13,7 @@ import torch
 import modeling_gpt1
 from modeling_gpt1.cli.main import main
 from modeling_gpt1.data.corpus.vocabulary import train_tokenizer
-from modeling_gpt1.files import write_json
+from modeling_gpt1.support.files import write_json
 
 from ..tiny import make, read_json, sentences, write_csv
 

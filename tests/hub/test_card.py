@@ -11,8 +11,8 @@ from modeling_gpt1 import (
     GPT1ForTokenClassification,
     GPT1Model,
 )
-from modeling_gpt1.files import write_json
 from modeling_gpt1.hub.card import is_untouched, write_card
+from modeling_gpt1.support.files import write_json
 
 from ..tiny import read_json
 

@@ -7,7 +7,7 @@ import torch
 from transformers import Trainer, TrainerState, TrainingArguments
 
 from modeling_gpt1 import GPT1Config, GPT1ForMultipleChoice, pretrain
-from modeling_gpt1.files import write_json
+from modeling_gpt1.support.files import write_json
 
 from ..tiny import read_json, weights
 from .stored import FOLDER, KINDS, finetune, outputs

@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from modeling_gpt1 import GPT1Config, GPT1ForCausalLM, GPT1Model
-from modeling_gpt1.files import write_json
+from modeling_gpt1.support.files import write_json
 
 from ..tiny import PAD, VOCAB, make, pad
 

@@ -16,25 +16,13 @@ from modeling_gpt1 import (
     GPT1Model,
 )
 
-from ..tiny import EXTRACT, START, VOCAB, make, pad
+from ..tiny import VOCAB, inputs, make
 
 TIED = [GPT1ForCausalLM, GPT1ForSequenceClassification, GPT1ForMultipleChoice]
 WITH_LOSS = [*TIED, GPT1ForTokenClassification, GPT1ForQuestionAnswering]
 every_tied = pytest.mark.parametrize("model_class", TIED)
 every_class = pytest.mark.parametrize("model_class", [GPT1Model, *WITH_LOSS])
 every_loss = pytest.mark.parametrize("model_class", WITH_LOSS)
-
-
-def inputs(model_class, labelled=False):
-    batch = pad([[START, 3, 4, EXTRACT], [START, 3, 5, 6, 7, EXTRACT]])
-    labels = batch["input_ids"] if model_class is GPT1ForCausalLM else torch.tensor([1, 0])
-    if model_class is GPT1ForTokenClassification:
-        labels = batch["input_ids"] % 2
-    if model_class is GPT1ForQuestionAnswering and labelled:
-        return batch | {"start_positions": labels, "end_positions": labels + 2}
-    if model_class is GPT1ForMultipleChoice:
-        batch, labels = {name: values[None] for name, values in batch.items()}, labels[:1]
-    return batch | ({"labels": labels} if labelled else {})
 
 
 @every_class

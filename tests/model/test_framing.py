@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trainer, TrainingArguments
 
 from modeling_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1ForSequenceClassification
-from modeling_gpt1.files import write_json
+from modeling_gpt1.support.files import write_json
 
 from ..tiny import EXTRACT, START, make, pad, read_json, sentences
 

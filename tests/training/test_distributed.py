@@ -20,12 +20,11 @@ from transformers import DataCollatorWithPadding
 
 from modeling_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1ForSequenceClassification, GPT1Tokenizer
 from modeling_gpt1.cli.main import main
-from modeling_gpt1.outputs import LOCK, claim
+from modeling_gpt1.support.outputs import LOCK, claim
 from modeling_gpt1.training import FinetuningArguments, make_optimizer
 
-from ..model.test_contract import inputs
 from ..processes import free_port, run_processes
-from ..tiny import ROOT, assert_same_weights, make, read_json, sentences
+from ..tiny import ROOT, assert_same_weights, inputs, make, read_json, sentences
 
 # A large epsilon keeps Adam from blowing up the rounding errors in gradients that are really zero.
 SHARED = ["--total_batch_size", "4", "--use_cpu", "--learning_rate", "1e-2", "--adam_epsilon", "1e-2"]

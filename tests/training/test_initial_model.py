@@ -5,8 +5,8 @@ import torch
 
 from modeling_gpt1.data.task_data import TaskData
 from modeling_gpt1.training import new_config
-from modeling_gpt1.training.configs import CONFIGS
 from modeling_gpt1.training.initial_model import InitialModel
+from modeling_gpt1.training.model_shapes import CONFIGS
 
 from ..tiny import weights
 

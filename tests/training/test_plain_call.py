@@ -10,7 +10,7 @@ import pytest
 from transformers import pipeline
 
 import modeling_gpt1 as gpt1
-from modeling_gpt1.inference.metrics import expected_calibration_error
+from modeling_gpt1.metrics.paper import expected_calibration_error
 
 from ..tiny import assert_same_weights, read_json, sentences, tickets, weights
 

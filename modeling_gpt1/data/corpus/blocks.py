@@ -17,8 +17,8 @@ from tokenizers import Tokenizer
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from ...files import write_json
 from ...model.tokenization_gpt1 import GPT1Tokenizer
+from ...support.files import write_json
 from .sources import CorpusSource, Documents
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT_BLOCKS = 0.01, 1024

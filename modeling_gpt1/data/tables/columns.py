@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ...interface import refuse
+from ...support.interface import refuse
 from ..transformations import Transformation
 from .cells import from_json, read_text
 from .readers import Row, Table

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import pandas as pd
 from datasets import Dataset, DatasetDict
 
-from ...interface import PathLike, refuse
+from ...support.interface import PathLike, refuse
 from ..task_data import TaskData
 from ..transformations import ONE_CLASS, SCORES, SEVERAL_LABELS, TRANSFORMATIONS, Transformation
 from . import labels as reading

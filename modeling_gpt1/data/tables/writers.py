@@ -13,7 +13,7 @@ import pyarrow as pa
 from openpyxl.cell import WriteOnlyCell
 from pyarrow.parquet import ParquetWriter
 
-from ...files import replacing
+from ...support.files import replacing
 from .cells import to_json, to_text
 from .table import Row
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ..model.architecture_gpt1 import GPT1ForCausalLM
-from .calibration import Smoothed
 from .onnx_layers import BOOL, FLOAT, INT64, Layers, Signature, Value
+from .smoothing import Smoothed
 
 _END = 2**62  # of any slice
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ..model import architecture_gpt1 as classes
-from .calibration import Smoothed
 from .onnx_layers import BOOL, FLOAT, INT64, LOWEST, Layers, Value
+from .smoothing import Smoothed
 
 
 class _Writer(Layers):

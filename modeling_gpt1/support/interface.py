@@ -79,7 +79,7 @@ def _read_hint(hint: Any) -> dict[str, Any]:
     origin, members = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):
         return _read_hint(members[0])
-    if origin is Sequence:
+    if origin in (Sequence, list):
         return _read_hint(members[0]) | {"is_list": True}
     if origin is Literal:
         return {"kind": str, "choices": members}
@@ -107,6 +107,13 @@ def _describe(
         for name, parameter in inspect.signature(function).parameters.items()
         if parameter.kind is not parameter.VAR_KEYWORD
     }
+    defaults = {field.name: field.default for group in groups for field in dataclasses.fields(group)}
+    for hint in function.__annotations__.values():
+        if typing.get_origin(hint) is typing.Unpack:
+            for name, kind in typing.get_args(hint)[0].__annotations__.items():
+                if name in defaults:
+                    text, group = helps[name]
+                    settings[name] = Setting(name, default=defaults[name], help=text, group=group, **_read_hint(kind))
     return Interface(description, settings, training)
 
 
@@ -127,8 +134,11 @@ def subcommand(
         def call(*args: Any, **kwargs: Any) -> Result:
             renamed = {alias: kwargs.pop(alias) for alias in aliases if alias in kwargs}
             bound = signature.bind(*args, **kwargs, **{aliases[alias]: value for alias, value in renamed.items()})
-            for name in bound.arguments.keys() & interface.settings.keys():
-                bound.arguments[name] = interface.settings[name].checked(bound.arguments[name])
+            for given in (bound.arguments, bound.arguments.get("options", {})):
+                for name in given.keys() & interface.settings.keys():
+                    given[name] = interface.settings[name].checked(given[name])
+            if training is None and (unknown := bound.kwargs.keys() - interface.settings.keys()):
+                raise TypeError(f"{function.__name__}() got an unexpected keyword argument {min(unknown)!r}")
             with no_library_bars(), nullcontext() if is_logging_set_up() else reporting():
                 return function(*bound.args, **bound.kwargs)
 
@@ -140,9 +150,15 @@ def subcommand(
     return decorate
 
 
-def gather(options: Callable[..., Result], keywords: Mapping[str, Any]) -> Result:
-    """A dataclass of options, from those of a function's keywords that are its fields."""
+def pick(options: Callable[..., Result], keywords: Mapping[str, Any]) -> Result:
+    """Build a dataclass of options from the keywords that are its fields."""
     return options(**{name: keywords[name] for name in inspect.signature(options).parameters if name in keywords})
+
+
+def without(keywords: Mapping[str, Any], *options: type) -> dict[str, Any]:
+    """Return the keywords that are fields of none of these dataclasses."""
+    taken = {field.name for group in options for field in dataclasses.fields(group)}
+    return {name: value for name, value in keywords.items() if name not in taken}
 
 
 def refuse(reason: str, **flags: Any) -> None:

@@ -5,20 +5,20 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..data.tables.labelled import Rows
-from ..extras import import_extra
-from ..inference.engines import CONFIG_FILE, GENERATOR_FILE, ONNX_FILE, open_export
-from ..inference.loading import Model, as_checkpoint, load_config, load_tokenizer, load_weights
-from ..interface import PathLike, refuse, subcommand
+from ..loading.engines import CONFIG_FILE, GENERATOR_FILE, ONNX_FILE, open_export
+from ..loading.models import Model, as_checkpoint, load_config, load_tokenizer, load_weights
 from ..model import architecture_gpt1 as classes
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..model.tokenization_gpt1 import GPT1Tokenizer
-from ..outputs import LOCK, claim
-from .calibration import smooth
+from ..support.extras import import_extra
+from ..support.interface import PathLike, refuse, subcommand
+from ..support.outputs import LOCK, claim
 from .comparison import blocks, prepare_comparison, sample_sentences
 from .conversion import write_openai
 from .ctranslate2_model import write_ctranslate2
 from .onnx_generator import write_generator
 from .onnx_graph import write_onnx
+from .smoothing import smooth
 
 
 @subcommand()

@@ -13,9 +13,9 @@ import torch
 from transformers import TrainingArguments, get_scheduler
 from transformers.integrations import get_available_reporting_integrations
 
+from ..runs.migrations import rules_of
+from ..runs.records import Record, setups
 from .devices import sharder
-from .migrations import rules_of
-from .records import Record, setups
 from .sharding import load_models_whole
 
 _RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {

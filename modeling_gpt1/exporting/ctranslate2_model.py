@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..extras import import_extra
-from ..inference.engines import vocabulary
+from ..loading.engines import vocabulary
 from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.tokenization_gpt1 import GPT1Tokenizer
-from .calibration import Smoothed
+from ..support.extras import import_extra
+from .smoothing import Smoothed
 
 
 def _array(tensor: Tensor) -> Any:

@@ -13,7 +13,9 @@ from huggingface_hub import cached_assets_path
 
 from .files import read_json, write_json
 
-LEDGER, LOCK = ".gpt1-files.json", ".gpt1-lock"
+LEDGER = ".gpt1-files.json"
+LOCK = ".gpt1-lock"
+RUN_RECORD = "run.json"
 
 
 def is_first_process() -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from ..extras import import_extra
-from .calibration import Smoothed
+from ..support.extras import import_extra
+from .smoothing import Smoothed
 
 _OPSET, _IR_VERSION = 20, 9
 FLOAT, INT64, BOOL = 1, 7, 9  # ONNX's numbers for these types

@@ -10,9 +10,9 @@ import transformers
 from torch import Tensor, nn
 from transformers.modeling_outputs import CausalLMOutput
 
-from ..extras import import_extra
 from ..model.configuration_gpt1 import GPT1Config
 from ..model.tokenization_gpt1 import GPT1Tokenizer
+from ..support.extras import import_extra
 from .decoding import decode
 
 ONNX_FILE, GENERATOR_FILE, CTRANSLATE2_FILE = "model.onnx", "generator.onnx", "model.bin"

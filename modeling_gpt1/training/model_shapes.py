@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from ..files import read_json
 from ..model.configuration_gpt1 import GPT1Config
 from ..model.tokenization_gpt1 import TASK_TOKENS, GPT1Tokenizer
+from ..support.files import read_json
 
 CONFIGS = {path.stem: path for path in sorted((Path(__file__).parents[1] / "configs").glob("*.json"))}
 _SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "max_position_embeddings")

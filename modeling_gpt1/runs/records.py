@@ -8,12 +8,12 @@ from typing import Any
 
 from transformers import PreTrainedModel, Trainer
 
-from ..files import read_json
-from ..inference.evaluation import RUN_RECORD
+from ..support.files import read_json
+from ..support.outputs import RUN_RECORD
+from ..training.devices import device_name
+from ..training.sharding import describe_sharding
 from .checkpoints import is_complete, list_checkpoints
-from .devices import device_name
 from .migrations import upgrade_record
-from .sharding import describe_sharding
 
 FORMAT = 4
 Record = dict[str, Any]

@@ -15,13 +15,13 @@ from torch import nn
 from transformers import PreTrainedModel
 from transformers.utils import find_adapter_config_file
 
-from ..extras import import_extra
-from ..files import read_json
 from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.checkpoints_gpt1 import lacking_weights
 from ..model.configuration_gpt1 import GPT1Config
 from ..model.tokenization_gpt1 import GPT1Tokenizer
-from ..quiet import not_logging
+from ..support.extras import import_extra
+from ..support.files import read_json
+from ..support.quiet import not_logging
 from .engines import is_export, open_export
 
 logger = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from sklearn.multiclass import OneVsRestClassifier
 
 from ..data.task_data import TaskData
 from ..data.transformations import SCORES, SEVERAL_LABELS
-from ..inference.results import prefix_of, problem_of
+from .results import prefix_of, problem_of
 
 logger = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from ..data.tables.readers import Row
 from ..data.tables.writers import write_table
 from ..data.task_data import TEXT_ROLES, TaskData
 from ..data.transformations import ONE_CLASS, SCORES
-from ..files import replacing
-from ..outputs import LEDGER, LOCK, OutputFolder
+from ..support.files import replacing
+from ..support.outputs import LEDGER, LOCK, OutputFolder
 from .plots import plot_confusion, plot_scores
 from .problems import Problem, make_problem
 

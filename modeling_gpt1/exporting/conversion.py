@@ -7,13 +7,13 @@ from pathlib import Path
 from tokenizers import Tokenizer
 from transformers import OpenAIGPTConfig, OpenAIGPTLMHeadModel, PreTrainedConfig, TokenizersBackend
 
-from ..inference.loading import load_config, load_tokenizer, load_weights, locate
-from ..interface import PathLike, subcommand
+from ..loading.models import load_config, load_tokenizer, load_weights, locate
 from ..model import architecture_gpt1
 from ..model.architecture_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice
 from ..model.checkpoints_gpt1 import CONFIG_NAMES, HEAD_NAMES, LINEAR_NAMES, NORM_NAMES, RELEASED_MODEL
 from ..model.tokenization_gpt1 import TASK_TOKENS
-from ..outputs import claim
+from ..support.interface import PathLike, subcommand
+from ..support.outputs import claim
 
 _EMBEDDING_NAMES = {"embed_tokens": "tokens_embed", "embed_positions": "positions_embed"}
 

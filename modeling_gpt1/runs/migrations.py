@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from ..data.splitting import SplitRule
 
@@ -23,7 +23,7 @@ class Rules:
         keeps_checkpoints: Whether a finished run keeps its checkpoints without being asked to.
     """
 
-    recipe: str | None = None
+    recipe: Literal["paper"] | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     labels: tuple[str, ...] = ()
     split: SplitRule = field(default_factory=SplitRule)

@@ -17,9 +17,9 @@ from ..data.tables.columns import ColumnOptions, empty_column, find_text, find_t
 from ..data.tables.readers import TableOptions, open_table
 from ..data.tables.text_files import format_suffix, open_text
 from ..data.transformations import SCORES
-from ..inference.engines import Engine
 from ..inference.head import Head
-from ..inference.problems import make_problem
+from ..loading.engines import Engine
+from ..metrics.problems import make_problem
 from ..model.architecture_gpt1 import GPT1TaskModel
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 

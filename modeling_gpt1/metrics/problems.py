@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..data.transformations import ONE_CLASS, SCORES, SEVERAL_LABELS
-from .metrics import SCORERS, expected_calibration_error
+from .paper import SCORERS, expected_calibration_error
 
 Scorer = Callable[[Any, Any], float]  # of the labels and the guesses
 _RESAMPLES = 200

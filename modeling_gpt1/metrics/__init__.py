@@ -1,0 +1,1 @@
+"""Scores a head's outputs against the labels, and plots them."""

@@ -1,0 +1,1 @@
+"""A run's folder: its record, its checkpoints, and the migration of stored runs."""
