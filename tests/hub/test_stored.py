@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from transformers import Trainer, TrainerState, TrainingArguments
 
 from modeling_gpt1 import GPT1Config, GPT1ForMultipleChoice, pretrain
@@ -83,3 +84,11 @@ def test_a_format_3_checkpoint_resumes_in_another_folder(tmp_path):
     )
     assert_expected(max((tmp_path / "new").glob("checkpoint-*")), stored, "spellings")
     assert read_json(tmp_path / "new" / "run.json")["format"] == 3
+
+
+def test_a_format_3_lora_run_resumes_to_the_merged_weights_of_its_release(tmp_path, caplog):
+    stored = FOLDER.with_name("stored_runs") / "format-3"
+    run = shutil.copytree(stored / "lora", tmp_path / "run")
+    finetune(FOLDER / "format-3", run, lora_rank=2, eval_strategy="no")
+    assert "Resuming from" in caplog.text
+    torch.testing.assert_close(weights(run), load_file(stored / "lora.safetensors"), atol=1e-5, rtol=0)
