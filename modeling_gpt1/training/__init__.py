@@ -1,9 +1,9 @@
-"""The paper's recipes for `Trainer`, or for a loop of your own."""
+"""The training recipes, for `Trainer` or for a loop of your own."""
 
 from ..metrics.paper import load_metric
 from .arguments import FastArguments, FinetuningArguments, PretrainingArguments
 from .model_shapes import new_config
-from .optimization import make_optimizer
+from .optimizers import make_optimizer
 from .trainer import GPT1Trainer
 
 __all__ = [

@@ -1,61 +1,71 @@
-"""What the card can do, and what the launcher asks of it."""
+"""Finds out what the hardware can do, and what the launcher asks of it."""
 
 import importlib.util
 import os
 import shutil
 
 import torch
-from accelerate import DistributedType
-from accelerate.utils import parse_flag_from_env
 from transformers import TrainingArguments
+
+from .sharding import sharding_library
+
+sharder = sharding_library  # MOVED: training.sharding.sharding_library, same call
 
 
 def has_accelerator() -> bool:
     return torch.accelerator.is_available()
 
 
+def device_name(args: TrainingArguments) -> str:
+    """Return the GPU's model name, or the type of any other device."""
+    if args.device.type == "cuda":
+        return torch.cuda.get_device_name(args.device)
+    return args.device.type
+
+
 def cpu_has_bf16() -> bool:
-    """In hardware. torch 2.9 cannot tell."""
-    features = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    """Tell whether the CPU computes in bfloat16 in hardware."""
+    if not hasattr(torch.cpu, "get_capabilities"):  # torch 2.9 cannot tell.
+        return False
+    features = torch.cpu.get_capabilities()
     return bool(features.get("avx512_bf16") or features.get("amx_bf16"))
 
 
-def has_bf16() -> bool:
-    """In hardware. Older cards emulate it, more slowly than they compute in fp32."""
+def gpu_has_bf16() -> bool:
+    """Tell whether the GPU computes in bfloat16 in hardware. Older ones emulate it, which is slower than fp32."""
     return torch.cuda.is_bf16_supported(including_emulation=False)
 
 
+def gpu_has_tf32() -> bool:
+    """Tell whether the GPU has TF32, which NVIDIA introduced together with bfloat16."""
+    is_nvidia = torch.version.cuda is not None
+    return is_nvidia and gpu_has_bf16()
+
+
 def default_precision(on_cuda: bool) -> str:
-    """In Accelerate's words. `accelerate launch` says "no" when it was told nothing, so that is no request."""
-    asked = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
-    if asked not in ("no", "bf16", "fp16"):
-        raise ValueError(f"The launcher's mixed_precision is bf16 or fp16 here, not {asked}.")
-    if asked != "no":
-        return asked
-    return ("bf16" if has_bf16() else "fp16") if on_cuda else "no"
+    """Return "bf16", "fp16" or "no": the mixed precision that the launcher asks for, or else the device's best."""
+    requested = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
+    if requested in ("bf16", "fp16"):
+        return requested
+    # `accelerate launch` sets "no" when it was told nothing, so that is not a request for fp32.
+    if requested != "no":
+        raise ValueError(f"The launcher's mixed_precision must be bf16 or fp16, not {requested}.")
+    if not on_cuda:
+        return "no"
+    return "bf16" if gpu_has_bf16() else "fp16"
 
 
 def can_compile() -> bool:
-    """Inductor needs Triton, which needs compute capability 7, and a C compiler for its launchers."""
-    has_compiler = any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang")))
-    return bool(importlib.util.find_spec("triton")) and has_compiler and torch.cuda.get_device_capability()[0] >= 7
+    """Tell whether `torch.compile` works on the GPU. It needs Triton, a C compiler and compute capability 7."""
+    has_triton = importlib.util.find_spec("triton") is not None
+    has_compiler = bool(shutil.which(os.environ.get("CC", "gcc")) or shutil.which("clang"))
+    return has_triton and has_compiler and torch.cuda.get_device_capability()[0] >= 7
 
 
-def device_name(args: TrainingArguments) -> str:
-    return torch.cuda.get_device_name(args.device) if args.device.type == "cuda" else args.device.type
-
-
-def sharder(args: TrainingArguments) -> str | None:
-    """The library that is to shard the training, by a flag or by `accelerate launch`."""
-    if args.deepspeed or parse_flag_from_env("ACCELERATE_USE_DEEPSPEED"):
-        return "DeepSpeed"
-    return "FSDP" if args.fsdp or parse_flag_from_env("ACCELERATE_USE_FSDP") else None
-
-
-def check_launch(args: TrainingArguments) -> None:
-    """Raise where Accelerate would silently do something else."""
-    if args.world_size == 1 and int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise ValueError(f"The launcher's processes cannot work together on {args.device}. Start one, or --use_cpu.")
-    is_on_launched_gpus = args.distributed_state.distributed_type not in (DistributedType.NO, DistributedType.MULTI_CPU)
-    if sharder(args) and not is_on_launched_gpus:
-        raise ValueError(f"{sharder(args)} needs GPUs, and a launcher such as torchrun. Here it would shard nothing.")
+def check_processes_joined(args: TrainingArguments) -> None:
+    """Raise if a launcher started several processes, and Accelerate would let each of them train alone."""
+    launched = int(os.environ.get("WORLD_SIZE", "1"))
+    if launched > 1 and args.world_size == 1:
+        raise ValueError(
+            f"The launcher's processes cannot work together on {args.device}. Start only one, or pass --use_cpu."
+        )

@@ -1,45 +1,73 @@
-"""The shapes that pre-training can start from."""
+"""Reads and checks the config of a model that is to be pre-trained from scratch."""
 
 import os
 from pathlib import Path
+from typing import Any
 
 from ..model.configuration_gpt1 import GPT1Config
 from ..model.tokenization_gpt1 import TASK_TOKENS, GPT1Tokenizer
 from ..support.files import read_json
 
-CONFIGS = {path.stem: path for path in sorted((Path(__file__).parents[1] / "configs").glob("*.json"))}
-_SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "max_position_embeddings")
-_SAVED_KEYS = {"model_type", "auto_map", "num_labels", "_name_or_path"}  # valid, though no new config has them
+_CONFIG_FOLDER = Path(__file__).parents[1] / "configs"
+CONFIGS = {path.stem: path for path in sorted(_CONFIG_FOLDER.glob("*.json"))}
+
+_SIZES = (
+    "hidden_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+    "intermediate_size",
+    "max_position_embeddings",
+)
+# A saved config.json may have these keys, although a new config does not.
+_SAVED_KEYS = {"model_type", "auto_map", "num_labels", "_name_or_path"}
 
 
 def new_config(config: str | os.PathLike[str], tokenizer: GPT1Tokenizer) -> GPT1Config:
-    """Read a JSON file, or the shipped `paper`, `small`, `lstm` or `small-lstm`. The vocabulary is the tokenizer's."""
+    """Build the config of a new model, with the tokenizer's vocabulary.
+
+    Args:
+        config: A JSON file of `GPT1Config` settings, or one of `paper`, `small`, `lstm` and `small-lstm`.
+    """
     path = CONFIGS.get(str(config), Path(config).expanduser())
     if not path.is_file():
         raise FileNotFoundError(f"The config {config} is neither a file nor one of {', '.join(CONFIGS)}.")
-    values = read_json(path)
-    if unknown := sorted(values.keys() - GPT1Config().to_dict().keys() - _SAVED_KEYS):
-        raise ValueError(f"{path} has settings that GPT1Config does not know: {', '.join(unknown)}.")
-    if senseless := [name for name in _SIZES if isinstance(values.get(name), int) and values[name] < 1]:
-        raise ValueError(f"{path}: {senseless[0]} must be at least 1.")
-    rates = {name: rate for name, rate in values.items() if name.endswith("dropout") and isinstance(rate, int | float)}
-    if senseless := [name for name, rate in rates.items() if not 0 <= rate < 1]:
-        raise ValueError(f"{path}: {senseless[0]} must be 0 or more, and below 1.")
-    result = GPT1Config(**{"vocab_size": len(tokenizer), **_special_ids(tokenizer), **values})
+    settings = read_json(path)
+    _check_settings(settings, path)
+
+    result = GPT1Config(**(_vocabulary_settings(tokenizer) | settings))
     check_vocabulary(result, tokenizer)
     return result
 
 
-def _special_ids(tokenizer: GPT1Tokenizer) -> dict[str, int]:
-    return {f"{name}_id": getattr(tokenizer, f"{name}_id") for name in TASK_TOKENS}
-
-
 def check_vocabulary(config: GPT1Config, tokenizer: GPT1Tokenizer) -> None:
-    for name, value in {"vocab_size": len(tokenizer), **_special_ids(tokenizer)}.items():
-        # Padding goes by the mask, so any token may stand for it. Trainer makes a list of several eos tokens.
-        given = getattr(config, name)
-        if name != "pad_token_id" and value not in (given if isinstance(given, list) else [given]):
+    """Raise unless the config has the tokenizer's vocabulary size and special tokens."""
+    for name, expected in _vocabulary_settings(tokenizer).items():
+        if name == "pad_token_id":  # Padding is masked, so any token may stand for it.
+            continue
+        actual = getattr(config, name)
+        accepted = actual if isinstance(actual, list) else [actual]  # Trainer may list several EOS tokens.
+        if expected not in accepted:
             raise ValueError(
-                f"The config's vocabulary does not fit the tokenizer: {name} is {given} in the config "
-                f"and {value} in the tokenizer. Leave it out of the config, or use the matching tokenizer."
+                f"The config's vocabulary does not fit the tokenizer: {name} is {actual} in the config "
+                f"and {expected} in the tokenizer. Leave it out of the config, or use the matching tokenizer."
             )
+
+
+def _vocabulary_settings(tokenizer: GPT1Tokenizer) -> dict[str, Any]:
+    settings = {"vocab_size": len(tokenizer)}
+    for token in TASK_TOKENS:
+        settings[f"{token}_id"] = getattr(tokenizer, f"{token}_id")
+    return settings
+
+
+def _check_settings(settings: dict[str, Any], path: Path) -> None:
+    known = GPT1Config().to_dict().keys() | _SAVED_KEYS
+    unknown = sorted(settings.keys() - known)
+    if unknown:
+        raise ValueError(f"{path} has settings that GPT1Config does not know: {', '.join(unknown)}.")
+
+    for name, value in settings.items():
+        if name in _SIZES and isinstance(value, int) and value < 1:
+            raise ValueError(f"{path}: {name} must be at least 1.")
+        if name.endswith("dropout") and isinstance(value, int | float) and not 0 <= value < 1:
+            raise ValueError(f"{path}: {name} must be 0 or more, and below 1.")

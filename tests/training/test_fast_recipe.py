@@ -7,7 +7,7 @@ import torch
 
 from modeling_gpt1 import GPT1Config
 from modeling_gpt1.training import FastArguments, GPT1Trainer, make_optimizer
-from modeling_gpt1.training.muon import Muon
+from modeling_gpt1.training.optimizers import Muon
 
 from ..processes import run_processes
 from ..tiny import assert_same_weights, read_json, weights

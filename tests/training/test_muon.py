@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from modeling_gpt1 import GPT1ForCausalLM
-from modeling_gpt1.training.muon import Muon, orthogonalize
+from modeling_gpt1.training.optimizers import Muon, orthogonalize
 
 from ..tiny import make
 

@@ -1,0 +1,20 @@
+"""The `TrainerCallback`s of a run: what it shows, which model it keeps, and what stops it."""
+
+from .best_model import EarlyStopping, IgnoreFirstUpdate, PreferLaterOnTie
+from .divergence import StopOnNaN
+from .preemption import SaveOnSigterm
+from .progress import LanguageModelLog, Progress
+
+__all__ = [
+    "EarlyStopping",
+    "IgnoreFirstUpdate",
+    "LanguageModelLog",
+    "PreferLaterOnTie",
+    "Progress",
+    "SaveOnSigterm",
+    "StopOnNaN",
+]
+
+Patience = EarlyStopping  # MOVED: training.callbacks.EarlyStopping, same call
+PassOverUntrained = IgnoreFirstUpdate  # MOVED: training.callbacks.IgnoreFirstUpdate, same call
+PreferLater = PreferLaterOnTie  # MOVED: training.callbacks.PreferLaterOnTie, same call

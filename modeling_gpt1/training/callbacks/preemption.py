@@ -1,0 +1,82 @@
+"""Saves a checkpoint when a scheduler sends SIGTERM, and then ends the process."""
+
+import logging
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+
+logger = logging.getLogger(__name__)
+
+_EXIT_STATUS = 128 + signal.SIGTERM  # A shell reports this for a process that SIGTERM has killed.
+
+
+class SaveOnSigterm(TrainerCallback):
+    """Stops all processes after the same update, whichever of them got the signal.
+
+    With Trainer's `enable_jit_checkpoint`, each process decides alone, and returns as if the run had finished.
+    """
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.accelerator = trainer.accelerator
+        self.saved_step: int | None = None
+        self.got_signal = False  # In this process.
+        self.is_stopping = False  # All processes agree on this.
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Catch SIGTERM while the block runs."""
+        if threading.current_thread() is not threading.main_thread():  # Only the main thread may handle signals.
+            yield
+            return
+        previous_handler = signal.signal(signal.SIGTERM, self._note_signal)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, previous_handler or signal.SIG_DFL)
+        if self.got_signal:  # It came after the last update.
+            raise SystemExit(_EXIT_STATUS)
+
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        # An epoch's last update is left to `on_epoch_end`. Stopping here would lose the epoch's validation.
+        ends_epoch = state.epoch % 1 == 0 or control.should_training_stop
+        if not ends_epoch:
+            self._save_if_signalled(args, state, control)
+
+    def on_epoch_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        self._save_if_signalled(args, state, control)
+
+    def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        self.saved_step = state.global_step
+        if self.is_stopping:
+            self._exit()
+
+    def _note_signal(self, number: int, frame: FrameType | None) -> None:
+        self.got_signal = True
+
+    def _save_if_signalled(self, args: TrainingArguments, state: TrainerState, control: TrainerControl) -> None:
+        if not self.is_stopping:
+            self.is_stopping = self._any_process_got_signal()
+        if not self.is_stopping:
+            return
+        if control.should_evaluate and args.load_best_model_at_end:
+            return  # An extra checkpoint of a validated model could become the best, and change the run's result.
+        if self.saved_step == state.global_step and not control.should_evaluate:
+            self._exit()
+        control.should_save = True
+
+    def _any_process_got_signal(self) -> bool:
+        if self.accelerator.num_processes == 1:  # Accelerate's trigger would wait for the GPU.
+            return self.got_signal
+        if self.got_signal:
+            self.accelerator.set_trigger()
+        return self.accelerator.check_trigger()
+
+    def _exit(self) -> None:
+        self.accelerator.wait_for_everyone()  # A launcher kills all processes as soon as one has ended.
+        logger.warning(f"Stopped by SIGTERM. Update {self.saved_step:,} is saved, and the same command resumes there.")
+        raise SystemExit(_EXIT_STATUS)

@@ -1,0 +1,116 @@
+"""Works around the faults of `Trainer` for which it has no public hook.
+
+Whatever relies on Trainer's private methods or on the wording of its log belongs in this file.
+tests/training/test_trainer_internals.py fails when a release of transformers changes one of them.
+"""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import Trainer, TrainerCallback
+
+from ..support.quiet import not_logging
+
+_TIED_WEIGHT = "lm_head.weight"  # It is the token embedding, and a checkpoint stores it under that name only.
+
+# Trainer's warnings that a resumed run's folder has moved, and that its intervals have changed, by logger.
+RESUME_WARNINGS = {
+    "transformers.trainer": "recorded in the resumed state does not exist",
+    "transformers.trainer_utils": "do not match the ones in the `trainer_state",
+}
+
+
+# MOVED: training/runs.py's two `not_logging(...)` calls become `with without_resume_warnings():`.
+@contextmanager
+def without_resume_warnings() -> Iterator[None]:
+    """Silence `RESUME_WARNINGS`, for a caller that corrects the resumed state itself."""
+    with (
+        not_logging("transformers.trainer", RESUME_WARNINGS["transformers.trainer"]),
+        not_logging("transformers.trainer_utils", RESUME_WARNINGS["transformers.trainer_utils"]),
+    ):
+        yield
+
+
+class PatchedTrainer(Trainer):
+    """Saves and resumes a model with tied weights correctly, on any hardware and under any sharding."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.args.world_size > 1 and self.args.device.type == "cpu":
+            _allow_loading_onto_numbered_cpus()
+
+    # MOVED: `trainer.callback_handler.callbacks.insert(0, x)` becomes `trainer.add_callback_first(x)`.
+    def add_callback_first(self, callback: TrainerCallback) -> None:
+        """Add a callback that runs before all others, including those that report to trackers."""
+        self.callback_handler.callbacks.insert(0, callback)
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        """Save an ordinary model. With FSDP's sharded state dicts, Trainer would write nothing."""
+        if self.is_fsdp_enabled and self.accelerator.state.fsdp_plugin.state_dict_type.name != "FULL_STATE_DICT":
+            weights = self.accelerator.get_state_dict(self.model)  # Every process must help to gather them.
+            if self.args.should_save:
+                self._save(output_dir, weights)
+        super().save_model(output_dir, _internal_call)
+
+    # MOVED: `trainer.save_model(x, _internal_call=True)` becomes `trainer.save_model_locally(x)`.
+    def save_model_locally(self, output_dir: str) -> None:
+        """Save the model without pushing it to the Hub, even under `push_to_hub`."""
+        self.save_model(output_dir, _internal_call=True)
+
+    def unshard(self, model: nn.Module) -> None:
+        """Evaluate and save this whole model from now on, in place of the sharded one that was trained."""
+        self.is_fsdp_enabled = False
+        self.is_deepspeed_enabled = False
+        self.model = self.accelerator.prepare_model(model, device_placement=True, evaluation_mode=True)
+        self.model_wrapped = self.model
+
+    def _save(self, output_dir: str | None = None, state_dict: dict[str, Tensor] | None = None) -> None:
+        """Store the tied weight once. Gathered from shards, it is a copy that transformers does not recognize."""
+        if state_dict and self.model.config.tie_word_embeddings:
+            state_dict.pop(_TIED_WEIGHT, None)
+        super()._save(output_dir, state_dict)
+
+    def _issue_warnings_after_load(self, load_result: Any) -> None:
+        """Do not report the tied weight as missing from a checkpoint."""
+        if _TIED_WEIGHT in load_result.missing_keys and self.model.config.tie_word_embeddings:
+            load_result.missing_keys.remove(_TIED_WEIGHT)
+        super()._issue_warnings_after_load(load_result)
+
+    def _load_scaler(self, checkpoint: str | None) -> None:
+        """Let a run that began in fp16 resume in another precision, which has no gradient scaler."""
+        if self.accelerator.scaler is not None:
+            super()._load_scaler(checkpoint)
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        """Restore Adam's moments under FSDP2, which older releases of Accelerate silently drop."""
+        super()._load_optimizer_and_scheduler(checkpoint)
+        if checkpoint is None or not self.accelerator.is_fsdp2:
+            return
+        shards = Path(checkpoint, "optimizer_0")
+        if shards.is_dir():
+            _load_sharded_optimizer(self.model, self.optimizer.optimizer, shards)
+
+
+def _load_sharded_optimizer(model: nn.Module, optimizer: torch.optim.Optimizer, folder: Path) -> None:
+    # These modules are slow to import, and some builds of torch lack them.
+    from torch.distributed.checkpoint import load
+    from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict, set_optimizer_state_dict
+
+    state = {"optimizer": get_optimizer_state_dict(model, optimizer)}
+    load(state, checkpoint_id=folder)
+    set_optimizer_state_dict(model, optimizer, state["optimizer"])
+
+
+@functools.cache
+def _allow_loading_onto_numbered_cpus() -> None:
+    """Teach `torch.load` the device "cpu:0", onto which older releases of Trainer resume several CPU processes."""
+
+    def restore(storage: Any, location: str) -> Any:
+        return storage if location.startswith("cpu:") else None
+
+    torch.serialization.register_package(priority=99, tagger=lambda storage: None, deserializer=restore)
