@@ -25,13 +25,13 @@ setup(
     license="MIT",
     python_requires=">=3.11",
     packages=find_packages(include=["modeling_gpt1*"]),
-    py_modules=["gpt1_command"],
     package_data={"modeling_gpt1": ["py.typed", "configs/*.json", "tour/*.csv"]},
     # docs/versions.md says what sets the floors of torch and the Hugging Face libraries, and how they are tested.
     install_requires=[
         "accelerate>=1.10,<2",
         "beautifulsoup4>=4.12",
         "datasets>=4,<6",
+        "docstring_parser>=0.16",
         "evaluate>=0.4.6,<1",
         "filelock>=3.12",
         "huggingface_hub>=1.5,<3",
@@ -43,6 +43,7 @@ setup(
         "pyyaml>=6",
         "scikit-learn>=1.5",
         "scipy>=1.13",
+        "tabulate>=0.9",
         "tokenizers>=0.22.1",
         "torch>=2.9",
         "transformers>=5.10.1,<6",
@@ -54,6 +55,6 @@ setup(
         "onnx": ["onnx>=1.16", "onnxruntime>=1.20"],
         "dev": TEST_TOOLS + ECOSYSTEM,
     },
-    entry_points={"console_scripts": ["gpt1 = gpt1_command:main"]},
+    entry_points={"console_scripts": ["gpt1 = modeling_gpt1.cli.main:main"]},
     classifiers=["Programming Language :: Python :: 3", "Topic :: Scientific/Engineering :: Artificial Intelligence"],
 )

@@ -1,217 +1,324 @@
-"""What each subcommand adds to its function: examples, the words that it takes with no flag, and its printing."""
+"""The subcommands. Each calls the public function of its name with the parsed flags, and prints the result."""
 
 import json
 import os
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import modeling_gpt1 as gpt1
+
 from ..support.interface import refuse
 from ..support.outputs import is_first_process
-from .summaries import class_lines, run_lines, score_lines
-
-Function = Callable[..., Any]
-Keywords = dict[str, Any]
-_SHOWN_ROWS = 5
-
-
-def _show(lines: Iterable[str]) -> None:
-    if is_first_process():
-        print(*lines, sep="\n")
-
-
-def _demo(function: Function, keywords: Keywords) -> None:
-    tour = function(**keywords)
-    accuracy, rows, baseline = (tour["results"][f"eval_{x}"] for x in ("accuracy", "samples", "majority_accuracy"))
-    answers = (f"{answer['label']:<8} {answer['score']:.2f}  {text}" for text, answer in tour["predictions"].items())
-    _show(["\n1. Continuing a prompt\n", tour["text"], "\n2. Fine-tuning\n"])
-    _show([f"Held-out accuracy {accuracy:.1%} of {rows}, majority baseline {baseline:.1%}"])
-    _show(["\n3. Reloading the saved model with pipeline()\n", *answers])
-
-
-def _finetune(function: Function, keywords: Keywords) -> None:
-    results = function(**keywords)
-    _show(["", *run_lines(results, keywords["output_dir"], "gpt1 predict --model {} --input_file FILE")])
-
-
-def _pretrain(function: Function, keywords: Keywords) -> None:
-    results = function(**keywords)
-    _show(["", *run_lines(results, keywords["output_dir"], 'gpt1 generate --model {} "It was late when"')])
-
-
-def _scores(function: Function, keywords: Keywords) -> None:
-    results = function(**keywords)
-    _show([*score_lines(results), *class_lines(results)])
-
-
-def _table(function: Function, keywords: Keywords) -> None:
-    from ..analysis.report import markdown_report  # with matplotlib, which few subcommands need
-
-    _show([markdown_report(function(**keywords))])
-
-
-def _predict(function: Function, keywords: Keywords) -> None:
-    # oneDNN and torch each keep a kernel for the last 1,024 shapes, so memory would grow with a file's many lengths.
-    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(cache, "64")
-    if texts := _typed_texts(keywords):
-        if "output_file" not in keywords:
-            refuse("goes with --output_file", output_prefix=keywords.get("output_prefix"))
-        keywords["input_file"] = _typed_rows(texts, keywords)
-    elif "output_file" not in keywords:
-        source = Path(re.sub(r"\.(gz|bz2|xz)$", "", keywords["input_file"])).expanduser()
-        suffix = {".ndjson": ".jsonl", ".xlsm": ".xlsx", ".txt": ".tsv"}.get(
-            source.suffix.lower(), source.suffix or ".csv"
-        )
-        keywords["output_file"] = source.parent / f"{source.stem}_predictions{suffix}"
-    frame = function(**keywords)
-    if "output_file" in keywords:
-        _show([f"Wrote {len(frame):,} rows to {keywords['output_file']}."])
-        return
-    for row in frame.to_dict("records"):
-        if (answer := row["prediction"]) is None or answer != answer:  # pandas may make a NaN of it
-            raise ValueError("The text is empty.")
-        start = "probability_"
-        odds = sorted(
-            ((value, name.removeprefix(start)) for name, value in row.items() if name.startswith(start)), reverse=True
-        )
-        likeliest = ", ".join(f"{name} {value:.2f}" for value, name in odds[:_SHOWN_ROWS])
-        answer = ", ".join(map(str, answer)) or "no label" if isinstance(answer, list) else answer
-        _show([f"{answer}\t({likeliest})" if odds else str(answer)])
-
-
-def _typed_texts(keywords: Keywords) -> list[str]:
-    texts = keywords.pop("typed", [])
-    if texts and "input_file" in keywords:
-        raise ValueError("Pass either a text or --input_file.")
-    if tables := [text for text in texts if Path(text[-200:]).suffix and os.path.isfile(text)]:  # noqa: PTH113
-        raise ValueError(f"{tables[0]} is a file. Pass it as --input_file.")
-    return texts
-
-
-def _typed_rows(texts: list[str], keywords: Keywords) -> list[Any]:
-    """Each text is an example, unless the model reads pairs, or a context and its choices."""
-    from ..inference.head import Head
-
-    head = Head.load(keywords["model"], keywords.get("transform"))
-    keywords["model"] = (head.model, head.tokenizer)
-    if head.has_choices:
-        return [(texts[0], texts[1:])] if len(texts) > 2 else texts
-    return [tuple(texts)] if head.reads_pairs else texts
-
-
-def _generate(function: Function, keywords: Keywords) -> None:
-    if words := keywords.pop("typed", None):
-        if "prompt" in keywords:
-            raise ValueError("There are two prompts. Pass one, with or without --prompt.")
-        keywords["prompt"] = " ".join(words)
-    if keywords.get("num_return_sequences", 1) > 1:
-        _show(f"[{number}] {text}\n" for number, text in enumerate(function(**keywords), 1))
-    else:
-        function(**keywords, on_text=lambda text: print(text, end="", flush=True))
-        print()
-
-
-def _surprisal(function: Function, keywords: Keywords) -> None:
-    if sentences := _typed_texts(keywords):
-        keywords["input_file"] = sentences
-    frame = function(**keywords)
-    if "output_file" in keywords:
-        _show([f"Wrote {len(frame):,} rows to {keywords['output_file']}."])
-    else:
-        shown = frame.drop(columns="sentence") if "position" in frame else frame
-        _show([shown.to_string(index=False, float_format="{:.2f}".format)])
-    if "text_pair_column" in keywords:
-        _show([f"The first sentence is likelier in {(frame['difference'] > 0).mean():.1%} of {len(frame):,} pairs."])
-
-
-def _train_tokenizer(function: Function, keywords: Keywords) -> None:
-    tokenizer = function(**keywords)
-    merges = len(json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"])
-    _show([f"Wrote {len(tokenizer):,} tokens, with {merges:,} merges, to {keywords['output_dir']}."])
-
-
-def _notes(function: Function, keywords: Keywords) -> None:
-    notes = function(**keywords)
-    title = " What is lost:" if function.__name__ == "export" and keywords.get("format", "openai") == "openai" else ""
-    _show([f"Wrote {keywords['output_dir']}.{title}", *(f"- {note}" for note in notes)])
-
-
-def _upload(function: Function, keywords: Keywords) -> None:
-    keywords["checkpoint"], *others = keywords.pop("typed", None) or [keywords["checkpoint"]]
-    if others:
-        raise ValueError(f"One folder is uploaded at a time, and {others[0]} is a second.")
-    sent = function(**keywords)
-    if sent["url"]:
-        _show([f"Uploaded and checked: {sent['url']}"])
-    else:
-        files = (f"{size:>14,}  {name}" for name, size in sent["files"].items())
-        _show([f"These files would go to {keywords['repo_id']}:", *files, "", sent["card"]])
+from .summaries import demo_lines, prediction_line, run_lines, score_lines
 
 
 @dataclass(frozen=True)
 class Subcommand:
-    """`typed` names the words that need no flag, and `stands_for` the keyword whose place they take."""
+    """A subcommand of `gpt1`. Its flags are the keywords of the public function of the same name.
 
-    run: Callable[[Function, Keywords], None]
-    examples: tuple[str, ...]
-    typed: str = ""
-    stands_for: str = ""
+    Args:
+        summary: Its line in `gpt1 --help`.
+        run: Calls the function with the flags, and prints.
+        examples: The arguments of the command lines that its own --help shows.
+        words: What --help calls the arguments that have no flag, if it takes any. `run` gets them as `words`.
+        words_replace: The flag in whose place those words stand.
+    """
+
+    name: str
+    summary: str
+    run: Callable[..., None]
+    examples: Sequence[str]
+    words: str = ""
+    words_replace: str = ""
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        return getattr(gpt1, self.name.replace("-", "_"))
 
     @property
     def usage(self) -> str:
-        return f"[{self.typed}] [flags]" if self.typed else "[flags]"
+        if self.words:
+            return f"gpt1 {self.name} [{self.words}] [flags]"
+        return f"gpt1 {self.name} [flags]"
 
 
-SUBCOMMANDS = {
-    "demo": Subcommand(_demo, ("",)),
-    "finetune": Subcommand(
-        _finetune,
-        (
-            "--train_file tickets.csv --output_dir out/tickets",
-            "--task rte --output_dir out/rte",
-        ),
+def _show(*lines: str) -> None:
+    if is_first_process():
+        print(*lines, sep="\n")
+
+
+def _show_report(rows: list[dict[str, Any]]) -> None:
+    from ..analysis.report import markdown_report  # It imports matplotlib, which few subcommands need.
+
+    _show(markdown_report(rows))
+
+
+def _demo(**flags: Any) -> None:
+    _show(*demo_lines(gpt1.demo(**flags)))
+
+
+def _finetune(**flags: Any) -> None:
+    results = gpt1.finetune(**flags)
+    _show(*run_lines(results, flags["output_dir"], "gpt1 predict --model {} --input_file FILE"))
+
+
+def _evaluate(**flags: Any) -> None:
+    _show(*score_lines(gpt1.evaluate(**flags)))
+
+
+def _predict(words: Sequence[str] = (), **flags: Any) -> None:
+    # oneDNN and torch each cache kernels for 1,024 shapes, so memory would grow with a file's many lengths.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
+    if not words:
+        flags.setdefault("output_file", _predictions_file(flags["input_file"]))
+    else:
+        _refuse_files(words)
+        if "output_file" not in flags:
+            refuse("goes with --output_file", output_prefix=flags.get("output_prefix"))
+        flags.update(_model_and_examples(flags["model"], flags.get("transform"), list(words)))
+
+    frame = gpt1.predict(**flags)
+    if "output_file" in flags:
+        _show(f"Wrote {len(frame):,} rows to {flags['output_file']}.")
+    else:
+        for row in frame.to_dict("records"):
+            _show(prediction_line(row))
+
+
+def _predictions_file(input_file: str) -> Path:
+    """Name the default output of `predict`: beside its input, in the nearest format that can be written."""
+    path = Path(input_file).expanduser()
+    if path.suffix in (".gz", ".bz2", ".xz"):
+        path = path.with_suffix("")
+    nearest_format = {".ndjson": ".jsonl", ".xlsm": ".xlsx", ".txt": ".tsv", "": ".csv"}
+    suffix = nearest_format.get(path.suffix.lower(), path.suffix)
+    return path.parent / f"{path.stem}_predictions{suffix}"
+
+
+def _refuse_files(words: Sequence[str]) -> None:
+    """Raise if a word names a file, whose name the user cannot have meant as a text."""
+    for word in words:
+        # `Path.is_file` would raise for a text that is too long to be a file's name.
+        if Path(word).suffix and os.path.isfile(word):  # noqa: PTH113
+            raise ValueError(f"{word} is a file. Pass it as --input_file.")
+
+
+def _model_and_examples(model: str, transform: str | None, texts: list[str]) -> dict[str, Any]:
+    """Load the model, which decides whether the texts are several examples or the parts of one."""
+    from ..inference.head import Head
+
+    head = Head.load(model, transform)
+    examples: list[Any] = texts
+    if head.has_choices:
+        context, *choices = texts
+        if len(choices) >= 2:
+            examples = [(context, choices)]
+    elif head.reads_pairs:
+        examples = [tuple(texts)]
+    return {"model": (head.model, head.tokenizer), "input_file": examples}
+
+
+def _pretrain(**flags: Any) -> None:
+    results = gpt1.pretrain(**flags)
+    _show(*run_lines(results, flags["output_dir"], 'gpt1 generate --model {} "It was late when"'))
+
+
+def _train_tokenizer(**flags: Any) -> None:
+    tokenizer = gpt1.train_tokenizer(**flags)
+    merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
+    _show(f"Wrote {len(tokenizer):,} tokens, with {len(merges):,} merges, to {flags['output_dir']}.")
+
+
+def _generate(words: Sequence[str] = (), **flags: Any) -> None:
+    if words:
+        flags["prompt"] = " ".join(words)
+    if flags.get("num_return_sequences", 1) > 1:
+        for number, text in enumerate(gpt1.generate(**flags), start=1):
+            _show(f"[{number}] {text}\n")
+    else:
+        gpt1.generate(**flags, on_text=lambda piece: print(piece, end="", flush=True))
+        print()
+
+
+def _perplexity(**flags: Any) -> None:
+    _show(*score_lines(gpt1.perplexity(**flags)))
+
+
+def _surprisal(words: Sequence[str] = (), **flags: Any) -> None:
+    if words:
+        _refuse_files(words)
+        flags["input_file"] = words
+    frame = gpt1.surprisal(**flags)
+    if "output_file" in flags:
+        _show(f"Wrote {len(frame):,} rows to {flags['output_file']}.")
+    else:
+        # With a row for each word, the sentence would repeat on every line.
+        shown = frame.drop(columns="sentence") if "position" in frame else frame
+        _show(shown.to_string(index=False, float_format="{:.2f}".format))
+    if "text_pair_column" in flags:
+        share = (frame["difference"] > 0).mean()
+        _show(f"The first sentence is likelier in {share:.1%} of {len(frame):,} pairs.")
+
+
+def _reproduce(**flags: Any) -> None:
+    _show_report(gpt1.reproduce(**flags))
+
+
+def _zero_shot(**flags: Any) -> None:
+    _show_report(gpt1.zero_shot(**flags))
+
+
+def _transfer(**flags: Any) -> None:
+    _show_report(gpt1.transfer(**flags))
+
+
+def _ablate(**flags: Any) -> None:
+    _show_report(gpt1.ablate(**flags))
+
+
+def _convert(**flags: Any) -> None:
+    notes = gpt1.convert(**flags)
+    _show(f"Wrote {flags['output_dir']}.", *(f"- {note}" for note in notes))
+
+
+def _export(**flags: Any) -> None:
+    notes = gpt1.export(**flags)
+    title = f"Wrote {flags['output_dir']}."
+    if flags.get("format", "openai") == "openai":
+        title += " What is lost:"
+    _show(title, *(f"- {note}" for note in notes))
+
+
+def _upload(words: Sequence[str] = (), **flags: Any) -> None:
+    if len(words) > 1:
+        raise ValueError(f"One folder is uploaded at a time, and {words[1]} is a second.")
+    if words:
+        flags["checkpoint"] = words[0]
+    upload = gpt1.upload(**flags)
+    if upload["url"]:
+        _show(f"Uploaded and checked: {upload['url']}")
+    else:
+        files = [f"{size:>14,}  {name}" for name, size in upload["files"].items()]
+        _show(f"These files would go to {flags['repo_id']}:", *files, "", upload["card"])
+
+
+_SUBCOMMANDS = [
+    Subcommand(
+        name="demo",
+        summary="generate, fine-tune, save and predict, in a few minutes",
+        run=_demo,
+        examples=[""],
     ),
-    "evaluate": Subcommand(_scores, ("--model out/tickets --input_file labelled.csv", "--model out/rte --task rte")),
-    "predict": Subcommand(
-        _predict,
-        (
+    Subcommand(
+        name="finetune",
+        summary="fine-tune on your own table, or on one of the paper's tasks",
+        run=_finetune,
+        examples=["--train_file tickets.csv --output_dir out/tickets", "--task rte --output_dir out/rte"],
+    ),
+    Subcommand(
+        name="evaluate",
+        summary="score a fine-tuned model",
+        run=_evaluate,
+        examples=["--model out/tickets --input_file labelled.csv", "--model out/rte --task rte"],
+    ),
+    Subcommand(
+        name="predict",
+        summary="add a fine-tuned model's predictions to a table, or answer for a text",
+        run=_predict,
+        examples=[
             '--model out/tickets "The printer is on fire."',
             '--model out/rte "It rained all day." "The street is wet."',
             "--model out/tickets --input_file new.csv --output_file scored.csv",
-        ),
-        "TEXT ...",
-        "input_file",
+        ],
+        words="TEXT ...",
+        words_replace="input_file",
     ),
-    "pretrain": Subcommand(
-        _pretrain,
-        (
+    Subcommand(
+        name="pretrain",
+        summary="pre-train a language model on a corpus, or adapt one to it",
+        run=_pretrain,
+        examples=[
             "--corpus books/ --output_dir out/gpt1",
             "--corpus diary.txt --model openai-community/openai-gpt --output_dir out/diary",
-        ),
+        ],
     ),
-    "train-tokenizer": Subcommand(_train_tokenizer, ("--corpus books/ --merges 8000 --output_dir out/vocabulary",)),
-    "generate": Subcommand(_generate, ('"It was late when" --max_new_tokens 60',), "PROMPT", "prompt"),
-    "perplexity": Subcommand(_scores, ("--corpus novel.txt",)),
-    "surprisal": Subcommand(
-        _surprisal,
-        ('"The old man the boats."', "--input_file sentences.txt --output_file words.csv"),
-        "SENTENCE ...",
-        "input_file",
+    Subcommand(
+        name="train-tokenizer",
+        summary="learn a vocabulary from a corpus",
+        run=_train_tokenizer,
+        examples=["--corpus books/ --merges 8000 --output_dir out/vocabulary"],
     ),
-    "reproduce": Subcommand(_table, ("--tasks cola rte stsb --output_dir out/paper",)),
-    "zero-shot": Subcommand(_table, ("--task sst2 cola",)),
-    "transfer": Subcommand(_table, ("--tasks rte --layers 0 6 12 --output_dir out/paper",)),
-    "ablate": Subcommand(_table, ("--tasks rte --output_dir out/paper",)),
-    "convert": Subcommand(_notes, ("--model my-openai-gpt --output_dir out/converted",)),
-    "export": Subcommand(
-        _notes,
-        (
+    Subcommand(
+        name="generate",
+        summary="continue a prompt",
+        run=_generate,
+        examples=['"It was late when" --max_new_tokens 60'],
+        words="PROMPT",
+        words_replace="prompt",
+    ),
+    Subcommand(
+        name="perplexity",
+        summary="score a text of any length",
+        run=_perplexity,
+        examples=["--corpus novel.txt"],
+    ),
+    Subcommand(
+        name="surprisal",
+        summary="give each word's surprisal",
+        run=_surprisal,
+        examples=['"The old man the boats."', "--input_file sentences.txt --output_file words.csv"],
+        words="SENTENCE ...",
+        words_replace="input_file",
+    ),
+    Subcommand(
+        name="reproduce",
+        summary="run the paper's tasks, and compare the scores",
+        run=_reproduce,
+        examples=["--tasks cola rte stsb --output_dir out/paper"],
+    ),
+    Subcommand(
+        name="zero-shot",
+        summary="solve tasks with the language model alone",
+        run=_zero_shot,
+        examples=["--task sst2 cola"],
+    ),
+    Subcommand(
+        name="transfer",
+        summary="sweep the number of pre-trained blocks",
+        run=_transfer,
+        examples=["--tasks rte --layers 0 6 12 --output_dir out/paper"],
+    ),
+    Subcommand(
+        name="ablate",
+        summary="run the paper's ablations",
+        run=_ablate,
+        examples=["--tasks rte --output_dir out/paper"],
+    ),
+    Subcommand(
+        name="convert",
+        summary="convert an OpenAIGPT checkpoint to this package's format",
+        run=_convert,
+        examples=["--model my-openai-gpt --output_dir out/converted"],
+    ),
+    Subcommand(
+        name="export",
+        summary="write a model for CTranslate2, ONNX Runtime or transformers' OpenAIGPT",
+        run=_export,
+        examples=[
             "--model out/tickets --format onnx --quantization int8 --input_file new.csv --output_dir out/served",
             "--format ctranslate2 --quantization int8 --output_dir out/writer",
-        ),
+        ],
     ),
-    "upload": Subcommand(_upload, ("out/tickets --repo_id USER/tickets --dry_run",), "FOLDER", "checkpoint"),
-}
+    Subcommand(
+        name="upload",
+        summary="publish a checkpoint to the Hub",
+        run=_upload,
+        examples=["out/tickets --repo_id USER/tickets --dry_run"],
+        words="FOLDER",
+        words_replace="checkpoint",
+    ),
+]
+SUBCOMMANDS = {subcommand.name: subcommand for subcommand in _SUBCOMMANDS}

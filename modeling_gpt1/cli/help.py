@@ -1,86 +1,103 @@
-"""A subcommand's help on one screen: an example, then a line for each flag."""
+"""Writes a subcommand's --help, which fits one screen: examples, then a line for each flag."""
 
 import textwrap
-from collections.abc import Callable
-from enum import Enum
-from typing import Any, get_origin
+from typing import Any
 
-from ..support.interface import Interface, Setting
 from .commands import Subcommand
+from .flags import Flag, flags_of, interface_of, summary_of
 
-_TITLES = {"ColumnOptions": "columns and labels", "TableOptions": "reading a table", "CorpusSource": "reading a corpus"}
-_WIDTH = 32
-
-# The defaults are read from the arguments.
-COMMON_TRAINING = {
-    "learning_rate": "at its peak",
-    "num_train_epochs": "passes over the data",
-    "max_steps": "this many updates, in place of the epochs",
-    "total_batch_size": "examples in an update, over all processes",
-    "per_device_train_batch_size": "examples in a pass; default: what fits in memory",
-    "warmup_steps": "updates or, below 1, a share of them",
-    "weight_decay": "on neither biases nor gains",
-    "save_steps": "validate and save every so many updates",
-    "metric_for_best_model": "chooses the model to keep, such as macro_f1; default: the task's",
-    "bf16": "compute in bfloat16; default: on a GPU that has it",
-    "seed": "of the new weights, the order and dropout",
+SETTINGS_HELP = "take flags from a YAML file; those typed here override it"
+SECTION_OF_OPTION_CLASS = {
+    "ColumnOptions": "columns and labels",
+    "TableOptions": "reading a table",
+    "CorpusSource": "reading a corpus",
 }
-_BY_RECIPE = ("learning_rate", "num_train_epochs", "total_batch_size", "warmup_steps")
+# Of transformers' hundred training arguments, these are shown. Each has its placeholder and its help, in which
+# `{}` stands for the default.
+COMMON_TRAINING_FLAGS = {
+    "learning_rate": ("X", "at its peak; default: by the recipe; the paper's is {}"),
+    "num_train_epochs": ("X", "default: by the recipe; the paper's is {}"),
+    "max_steps": ("N", "train for this many updates, in place of the epochs"),
+    "total_batch_size": ("N", "examples in an update; default: by the recipe; the paper's is {}"),
+    "per_device_train_batch_size": ("N", "examples in a forward pass; default: what fits in memory"),
+    "warmup_steps": ("X", "updates or, below 1, a share of them; default: by the recipe; the paper's is {}"),
+    "weight_decay": ("X", "not applied to biases and layer norms; default: {}"),
+    "save_steps": ("N", "validate and save every so many updates; default: {}"),
+    "metric_for_best_model": ("NAME", "chooses the model to keep, such as macro_f1; default: the task's"),
+    "bf16": ("", "compute in bfloat16; default: on a GPU that has it"),
+    "seed": ("N", "for new weights, shuffling and dropout; default: {}"),
+}
+_FLAG_WIDTH = 30
 
 
-def is_flag(setting: Setting) -> bool:
-    """A callback is for Python alone."""
-    return get_origin(setting.kind) is not get_origin(Callable[..., Any])
+def short_help(subcommand: Subcommand) -> str:
+    """Return the text of `gpt1 COMMAND --help`."""
+    examples = [f"  gpt1 {subcommand.name} {flags}".rstrip() for flags in subcommand.examples]
+    sections = {"example": examples, "flags": []}
+    for flag in flags_of(subcommand.function):
+        title = SECTION_OF_OPTION_CLASS.get(flag.option_class or "", "flags")
+        line = _line(flag.name, _placeholder(flag), _flag_help(flag, subcommand))
+        sections.setdefault(title, []).append(line)
+    sections["flags"].append(_line("settings", "FILE", SETTINGS_HELP))
+
+    training = interface_of(subcommand.function).training
+    if training:
+        sections["training"] = _training_lines(training)
+
+    paragraphs = [f"usage: {subcommand.usage}", textwrap.fill(summary_of(subcommand.function), width=100)]
+    for title, lines in sections.items():
+        paragraphs.append("\n".join([f"{title}:", *lines]))
+    return "\n\n".join(paragraphs)
 
 
-def help_line(setting: Setting) -> str:
-    text = setting.help.partition("\n")[0]
-    has_default = not setting.is_required and setting.default not in (None, False, "") and "default" not in text
-    return (
-        f"required: {text}" if setting.is_required else f"{text}; default: {setting.default}" if has_default else text
-    )
+def _line(name: str, placeholder: str, help: str) -> str:
+    usage = f"{name} {placeholder}"
+    return f"  --{usage:<{_FLAG_WIDTH}} {help}"
 
 
-def training_help(arguments: type) -> dict[str, str]:
-    defaults, lines = arguments("unused", use_cpu=True), {}
-    for name, text in COMMON_TRAINING.items():
-        value = getattr(defaults, name)
-        if name == "save_steps" and defaults.save_strategy == "epoch":
-            value = "each epoch"
-        if value is not None:
-            value = value.value if isinstance(value, Enum) else f"{value:g}" if isinstance(value, float) else value
-            value = f"by the recipe; the paper's is {value}" if name in _BY_RECIPE else value
-            lines[name] = text if "default" in text or name == "max_steps" else f"{text}; default: {value}"
+def _flag_help(flag: Flag, subcommand: Subcommand) -> str:
+    if flag.name == subcommand.words_replace:
+        return flag.help
+    if flag.is_required:
+        return f"required: {flag.help}"
+    if not flag.default or "default" in flag.help:
+        return flag.help
+    return f"{flag.help}; default: {flag.default}"
+
+
+def _placeholder(flag: Flag) -> str:
+    """Return what stands for a flag's value, such as `FILE` or `N ...`."""
+    choices = "|".join(flag.value_type.choices)
+    if flag.is_boolean:
+        word = ""
+    elif flag.value_type.kind is int:
+        word = "N"
+    elif flag.value_type.kind is float:
+        word = "X"
+    elif choices and len(f"{flag.name} {choices} ...") < _FLAG_WIDTH:
+        word = choices
+    elif flag.name.endswith("_file"):
+        word = "FILE"
+    elif flag.name.endswith("_dir"):
+        word = "DIR"
+    else:
+        word = "NAME"
+    return f"{word} ..." if flag.value_type.is_list else word
+
+
+def _training_lines(arguments_class: type) -> list[str]:
+    # Some defaults are worked out when the arguments are built.
+    arguments = arguments_class("unused", use_cpu=True)
+    lines = []
+    for name, (placeholder, help) in COMMON_TRAINING_FLAGS.items():
+        if getattr(arguments, name) is not None:
+            lines.append(_line(name, placeholder, help.format(_training_default(arguments, name))))
+    lines.append(_line("help_all", "", "list all of transformers' TrainingArguments too"))
     return lines
 
 
-def _placeholder(setting: Setting) -> str:
-    if setting.kind is bool:
-        return ""
-    word = {int: "N", float: "X"}.get(setting.kind) or "|".join(setting.choices)
-    if not word or len(setting.name) + len(word) > _WIDTH - 8:
-        word = {"file": "FILE", "dir": "DIR"}.get(setting.name.rpartition("_")[2], "NAME")
-    return word + " ..." * setting.is_list
-
-
-def short_help(name: str, interface: Interface, subcommand: Subcommand) -> str:
-    groups: dict[str, dict[str, str]] = {"flags": {}}
-    for setting in filter(is_flag, interface.settings.values()):
-        line = help_line(setting)
-        line = line.removeprefix("required: ") if setting.name == subcommand.stands_for else line
-        groups.setdefault(_TITLES.get(setting.group, "flags"), {})[f"{setting.name} {_placeholder(setting)}"] = line
-    groups["flags"]["settings FILE"] = "take flags from a YAML file; those typed here override it"
-    if interface.training:
-        lines = training_help(interface.training)
-        groups["training"] = {f"{flag}{' N' * (flag != 'bf16')}": text for flag, text in lines.items()}
-        groups["training"] = {flag.replace("model N", "model NAME"): text for flag, text in groups["training"].items()}
-        groups["training"]["help_all"] = "list all of transformers' TrainingArguments too"
-    parts = [
-        f"usage: gpt1 {name} {subcommand.usage}",
-        textwrap.fill(interface.description.partition("\n\n")[0], 100),
-        "example:\n"
-        + textwrap.indent("\n".join(f"gpt1 {name} {flags}".rstrip() for flags in subcommand.examples), "  "),
-    ]
-    for title, flags in groups.items():
-        parts.append("\n".join([f"{title}:", *(f"  --{flag:<{_WIDTH - 2}}{text}" for flag, text in flags.items())]))
-    return "\n\n".join(parts)
+def _training_default(arguments: Any, name: str) -> str:
+    if name == "save_steps" and arguments.save_strategy == "epoch":
+        return "each epoch"
+    value = getattr(arguments, name)
+    return f"{value:g}" if isinstance(value, float) else str(value)

@@ -1,13 +1,15 @@
-"""Libraries that only some users need."""
+"""Imports the libraries that only some users need."""
 
 import importlib
 import importlib.util
 from typing import Any
 
-_EXTRAS = {"peft": "lora", "ctranslate2": "ctranslate2", "onnx": "onnx", "onnxruntime": "onnx"}
+_EXTRA_OF_LIBRARY = {"peft": "lora", "ctranslate2": "ctranslate2", "onnx": "onnx", "onnxruntime": "onnx"}
 
 
 def import_extra(name: str, purpose: str) -> Any:
+    """Import an optional library, or say that `purpose` needs it and how to install it."""
     if importlib.util.find_spec(name) is None:
-        raise ImportError(f'{purpose} needs {name}, which the extra "{_EXTRAS[name]}" installs: pip install {name}')
+        extra = _EXTRA_OF_LIBRARY[name]
+        raise ImportError(f'{purpose} needs {name}, which the extra "{extra}" installs: pip install {name}')
     return importlib.import_module(name)

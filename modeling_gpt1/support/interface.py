@@ -1,168 +1,187 @@
-"""What the functions under the subcommands share: a signature and a docstring from which the flags are made."""
+"""Checks the keywords of the public functions, so that Python refuses what the command would."""
 
 import dataclasses
 import functools
 import inspect
 import numbers
 import os
-import re
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from typing import Annotated, Any, Literal, ParamSpec, TypeVar
 
 from torch import nn
 
-from .quiet import is_logging_set_up, no_library_bars, reporting
+from .quiet import default_logging, no_library_bars
 
-Keywords = ParamSpec("Keywords")
+Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 PathLike = str | os.PathLike[str]
 Positive = Annotated[int, "above 0"]
 
+# NumPy's numbers count as numbers too.
+_ACCEPTED_TYPES: dict[Any, type] = {int: numbers.Integral, float: numbers.Real, bool: bool}
+
 
 @dataclasses.dataclass(frozen=True)
-class Setting:
-    """A function's keyword, which is also a flag. `help` has the flag's one line, then what only Python needs."""
+class ValueType:
+    """The values that an annotation allows. For a list, `kind` is the type of each item."""
 
-    name: str
-    kind: type
-    default: Any
-    help: str
-    group: str = ""
-    aliases: tuple[str, ...] = ()
+    kind: Any
     choices: tuple[str, ...] = ()
-    is_list: bool = False
     is_positive: bool = False
+    is_list: bool = False
+    is_optional: bool = False
 
-    @property
-    def is_required(self) -> bool:
-        return self.default is inspect.Parameter.empty
+    @classmethod
+    def of(cls, annotation: Any) -> "ValueType":
+        """Read an annotation. A union goes by its first member."""
+        origin = typing.get_origin(annotation)
+        members = typing.get_args(annotation)
+        if origin in (typing.Union, types.UnionType):
+            return dataclasses.replace(cls.of(members[0]), is_optional=types.NoneType in members)
+        if origin in (Sequence, list):
+            return dataclasses.replace(cls.of(members[0]), is_list=True)
+        if origin is Literal:
+            return cls(str, choices=members)
+        if annotation == Positive:
+            return cls(int, is_positive=True)
+        return cls(origin or annotation)
 
-    def checked(self, value: Any) -> Any:
-        """Refuse in Python what the command would. One value stands for a list of it."""
-        if value is None and self.default is None:
+    def check(self, name: str, value: Any) -> Any:
+        """Return the value of the keyword `name` in its plain form, or raise. One value stands for a list of it."""
+        if value is None and self.is_optional:
             return None
         if not self.is_list:
-            return self._checked_one(value)
-        is_loaded_model = isinstance(value, tuple) and any(isinstance(one, nn.Module) for one in value[:1])
-        values = list(value) if isinstance(value, list | tuple | range) and not is_loaded_model else [value]
-        if not values:
-            raise ValueError(f"--{self.name} needs at least one value.")
-        return [self._checked_one(one) for one in values]
+            return self._check_item(name, value)
+        items = _as_list(value)
+        if not items:
+            raise ValueError(f"--{name} needs at least one value.")
+        return [self._check_item(name, item) for item in items]
 
-    def _checked_one(self, value: Any) -> Any:
+    def _check_item(self, name: str, value: Any) -> Any:
         if self.choices and value not in self.choices:
-            raise ValueError(f"--{self.name} is one of {', '.join(self.choices)}, not {value!r}.")
-        if "_column" in self.name and isinstance(value, int):  # a DataFrame's columns may be numbers
+            raise ValueError(f"--{name} is one of {', '.join(self.choices)}, not {value!r}.")
+        if "_column" in name and isinstance(value, int):  # A DataFrame's columns may be named by numbers.
             return str(value)
-        wanted = {int: numbers.Integral, float: numbers.Real, bool: bool}.get(self.kind)
-        if value is None or (wanted and not isinstance(value, wanted)):
-            raise TypeError(f"{self.name} takes {self.kind.__name__}, not {value!r}.")
-        if self.is_positive and value < 1:
-            raise ValueError(f"--{self.name} takes a whole number above 0, not {value}.")
-        return self.kind(value) if wanted else value
+        if value is None or not isinstance(value, _ACCEPTED_TYPES.get(self.kind, object)):
+            raise TypeError(f"{name} takes {self.kind.__name__}, not {value!r}.")
+        if self.kind not in _ACCEPTED_TYPES:
+            return value
+        number = self.kind(value)
+        if self.is_positive and number < 1:
+            raise ValueError(f"--{name} takes a whole number above 0, not {value}.")
+        return number
+
+
+def _as_list(value: Any) -> list[Any]:
+    if isinstance(value, tuple) and value and isinstance(value[0], nn.Module):
+        return [value]  # A (model, tokenizer) pair is one value.
+    if isinstance(value, list | tuple | range):
+        return list(value)
+    return [value]
 
 
 @dataclasses.dataclass(frozen=True)
 class Interface:
-    """`training` is the class of arguments that the function's further keywords go to."""
+    """What a public function takes.
 
-    description: str
-    settings: dict[str, Setting]
+    Args:
+        value_types: The function's own keywords, both named parameters and keys of its `Unpack[TypedDict]`.
+        option_classes: The dataclasses that hold the defaults and the help of shared keywords.
+        training: The `TrainingArguments` class that gets all further keywords, if the function trains.
+        aliases: Maps another name of a keyword to its real name.
+    """
+
+    value_types: Mapping[str, ValueType]
+    option_classes: Sequence[type]
     training: type | None
-
-
-def _read_hint(hint: Any) -> dict[str, Any]:
-    """How a value is typed on a command line. A union goes by its first member."""
-    origin, members = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (typing.Union, types.UnionType):
-        return _read_hint(members[0])
-    if origin in (Sequence, list):
-        return _read_hint(members[0]) | {"is_list": True}
-    if origin is Literal:
-        return {"kind": str, "choices": members}
-    return {"kind": int, "is_positive": True} if hint == Positive else {"kind": hint}
-
-
-def _describe(
-    function: Callable[..., Any], groups: Sequence[type], aliases: Mapping[str, str], training: type | None
-) -> Interface:
-    description, _, rest = inspect.cleandoc(function.__doc__ or "").partition("\n\nArgs:\n")
-    helps = {
-        field.name: (field.metadata["help"], group.__name__) for group in groups for field in dataclasses.fields(group)
-    }
-    for name, text in re.findall(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", rest, re.MULTILINE):
-        helps[name] = (text.replace("\n" + " " * 8, "\n"), "")
-    settings = {
-        name: Setting(
-            name,
-            default=parameter.default,
-            help=helps[name][0],
-            group=helps[name][1],
-            aliases=tuple(alias for alias, target in aliases.items() if target == name),
-            **_read_hint(parameter.annotation),
-        )
-        for name, parameter in inspect.signature(function).parameters.items()
-        if parameter.kind is not parameter.VAR_KEYWORD
-    }
-    defaults = {field.name: field.default for group in groups for field in dataclasses.fields(group)}
-    for hint in function.__annotations__.values():
-        if typing.get_origin(hint) is typing.Unpack:
-            for name, kind in typing.get_args(hint)[0].__annotations__.items():
-                if name in defaults:
-                    text, group = helps[name]
-                    settings[name] = Setting(name, default=defaults[name], help=text, group=group, **_read_hint(kind))
-    return Interface(description, settings, training)
+    aliases: Mapping[str, str]
 
 
 def subcommand(
-    *groups: type, training: type | None = None, **aliases: str
-) -> Callable[[Callable[Keywords, Result]], Callable[Keywords, Result]]:
-    """Give a function its `interface`, and check each call against that.
+    *option_classes: type, training: type | None = None, **aliases: str
+) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
+    """Mark a public function: check the keywords of each call, and report its progress on stderr.
 
-    Args:
-        groups: Dataclasses of options, whose fields explain the keywords that the docstring leaves out.
-        aliases: Other names of keywords.
+    The arguments are those of `Interface`, which the function gets as its attribute `interface`.
     """
 
-    def decorate(function: Callable[Keywords, Result]) -> Callable[Keywords, Result]:
-        interface, signature = _describe(function, groups, aliases, training), inspect.signature(function)
+    def decorate(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+        interface = Interface(_value_types(function, training), option_classes, training, aliases)
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Result:
-            renamed = {alias: kwargs.pop(alias) for alias in aliases if alias in kwargs}
-            bound = signature.bind(*args, **kwargs, **{aliases[alias]: value for alias, value in renamed.items()})
-            for given in (bound.arguments, bound.arguments.get("options", {})):
-                for name in given.keys() & interface.settings.keys():
-                    given[name] = interface.settings[name].checked(given[name])
-            if training is None and (unknown := bound.kwargs.keys() - interface.settings.keys()):
-                raise TypeError(f"{function.__name__}() got an unexpected keyword argument {min(unknown)!r}")
-            with no_library_bars(), nullcontext() if is_logging_set_up() else reporting():
-                return function(*bound.args, **bound.kwargs)
+            keywords = _checked_keywords(function, interface, args, kwargs)
+            with no_library_bars(), default_logging():
+                return typing.cast(Callable[..., Result], function)(**keywords)
 
-        shared = "".join(f"    {each.name}: {each.help}\n" for each in interface.settings.values() if each.group)
-        call.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n{shared}"
+        call.__doc__ = _docstring_with_options(function, interface)
         call.interface = interface  # type: ignore[attr-defined]
         return call
 
     return decorate
 
 
-def pick(options: Callable[..., Result], keywords: Mapping[str, Any]) -> Result:
+def _value_types(function: Callable[..., Any], training: type | None) -> dict[str, ValueType]:
+    annotations = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind is not parameter.VAR_KEYWORD:
+            annotations[name] = parameter.annotation
+        elif parameter.annotation is not Any:
+            (typed_dict,) = typing.get_args(parameter.annotation)
+            unpacked = typed_dict.__annotations__
+            # The training arguments check their own values.
+            annotations.update(without(unpacked, training) if training else unpacked)
+    return {name: ValueType.of(annotation) for name, annotation in annotations.items()}
+
+
+def _checked_keywords(
+    function: Callable[..., Any], interface: Interface, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return all the arguments of a call by their real names, each one checked."""
+    positional = inspect.signature(function).bind_partial(*args).arguments
+    keywords = {}
+    for given_name, value in [*positional.items(), *kwargs.items()]:
+        name = interface.aliases.get(given_name, given_name)
+        if name in keywords:
+            raise TypeError(f"{function.__name__}() got multiple values for argument {name!r}")
+        if name in interface.value_types:
+            keywords[name] = interface.value_types[name].check(name, value)
+        elif interface.training:
+            keywords[name] = value
+        else:
+            raise TypeError(f"{function.__name__}() got an unexpected keyword argument {name!r}")
+    return keywords
+
+
+def _docstring_with_options(function: Callable[..., Any], interface: Interface) -> str:
+    """Add the shared keywords to a docstring, so that `help(function)` explains them too."""
+    docstring = inspect.getdoc(function) or ""
+    lines = {}
+    for option_class in interface.option_classes:
+        for field in dataclasses.fields(option_class):
+            if field.name in interface.value_types and f"    {field.name}:" not in docstring:
+                lines[field.name] = f"    {field.name}: {field.metadata['help']}"
+    if not lines:
+        return docstring
+    return "\n".join([docstring, "", "Shared keywords:", *lines.values()])
+
+
+def pick(option_class: Callable[..., Result], keywords: Mapping[str, Any]) -> Result:
     """Build a dataclass of options from the keywords that are its fields."""
-    return options(**{name: keywords[name] for name in inspect.signature(options).parameters if name in keywords})
+    names = inspect.signature(option_class).parameters
+    return option_class(**{name: value for name, value in keywords.items() if name in names})
 
 
-def without(keywords: Mapping[str, Any], *options: type) -> dict[str, Any]:
+def without(keywords: Mapping[str, Any], *option_classes: type) -> dict[str, Any]:
     """Return the keywords that are fields of none of these dataclasses."""
-    taken = {field.name for group in options for field in dataclasses.fields(group)}
+    taken = {field.name for option_class in option_classes for field in dataclasses.fields(option_class)}
     return {name: value for name, value in keywords.items() if name not in taken}
 
 
-def refuse(reason: str, **flags: Any) -> None:
-    """Raise if any of these flags was given, since it could have no effect."""
-    for name, value in flags.items():
+def refuse(reason: str, **keywords: Any) -> None:
+    """Raise if any of these keywords was given, since it could have no effect."""
+    for name, value in keywords.items():
         if value is not None and value is not False:
             raise ValueError(f"--{name} {reason}.")

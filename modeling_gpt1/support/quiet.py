@@ -3,65 +3,82 @@
 import logging
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
 
 from tqdm.auto import tqdm
 from transformers.utils.logging import set_tqdm_hook
 
 from .outputs import is_first_process
 
-_switching = threading.Lock()
+_package_logger = logging.getLogger("modeling_gpt1")
+_bars_lock = threading.Lock()
 
 
-class _AboveTheBar(logging.Handler):
+class _StderrHandler(logging.Handler):
+    """Prints a message on stderr, above any progress bar."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), file=sys.stderr)
+        message = record.getMessage()
+        if record.levelno >= logging.WARNING:
+            message = f"Warning: {message}"
+        tqdm.write(message, file=sys.stderr)
 
 
 @contextmanager
 def reporting() -> Iterator[None]:
     """Print what the package logs, from the first process alone."""
-    logger, handler = logging.getLogger("modeling_gpt1"), _AboveTheBar()
-    level = logger.level
-    logger.setLevel(logging.INFO if is_first_process() else logging.ERROR)
-    logger.addHandler(handler)
+    handler = _StderrHandler()
+    previous_level = _package_logger.level
+    _package_logger.setLevel(logging.INFO if is_first_process() else logging.ERROR)
+    _package_logger.addHandler(handler)
     try:
         yield
     finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
+        _package_logger.removeHandler(handler)
+        _package_logger.setLevel(previous_level)
 
 
-def is_logging_set_up() -> bool:
-    """Tell whether the program has chosen where the package's messages go, or which of them."""
-    logger = logging.getLogger("modeling_gpt1")
-    return logger.hasHandlers() or logger.level != logging.NOTSET
+def default_logging() -> AbstractContextManager[None]:
+    """Print what the package logs, unless the program has set up `logging` itself."""
+    if _package_logger.hasHandlers() or _package_logger.level != logging.NOTSET:
+        return nullcontext()
+    return reporting()
+
+
+def _disabled_bar(make_bar: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return make_bar(*args, **dict(kwargs, disable=True))
 
 
 @contextmanager
 def no_library_bars() -> Iterator[None]:
-    """No bars for loading, saving or mapping. Downloads keep theirs."""
-    with ExitStack() as undo:
-        if _switching.acquire(blocking=False):  # of overlapping calls only the first switches, and switches back
-            undo.callback(_switching.release)
-            before = set_tqdm_hook(lambda make, args, kwargs: make(*args, **kwargs | {"disable": True}))
-            undo.callback(set_tqdm_hook, before)
-            if (datasets := sys.modules.get("datasets")) and not datasets.are_progress_bars_disabled():
-                datasets.disable_progress_bars()
-                undo.callback(datasets.enable_progress_bars)
+    """Hide the libraries' progress bars for loading, saving and mapping. Downloads keep theirs."""
+    # The switches are global, so of overlapping calls only the first sets and restores them.
+    if not _bars_lock.acquire(blocking=False):
+        yield
+        return
+    with ExitStack() as restore:
+        restore.callback(_bars_lock.release)
+        previous_hook = set_tqdm_hook(_disabled_bar)
+        restore.callback(set_tqdm_hook, previous_hook)
+        datasets = sys.modules.get("datasets")  # It is slow to import, and not every function needs it.
+        if datasets and not datasets.are_progress_bars_disabled():
+            datasets.disable_progress_bars()
+            restore.callback(datasets.enable_progress_bars)
         yield
 
 
 @contextmanager
-def not_logging(logger: str, *phrases: str) -> Iterator[None]:
+def not_logging(logger_name: str, *phrases: str) -> Iterator[None]:
     """Drop a logger's messages that hold one of these phrases."""
 
     def is_wanted(record: logging.LogRecord) -> bool:
         return not any(phrase in str(record.msg) for phrase in phrases)
 
-    logging.getLogger(logger).addFilter(is_wanted)
+    logger = logging.getLogger(logger_name)
+    logger.addFilter(is_wanted)
     try:
         yield
     finally:
-        logging.getLogger(logger).removeFilter(is_wanted)
+        logger.removeFilter(is_wanted)

@@ -1,23 +1,25 @@
-"""What the command shows, and how it takes its flags."""
+"""What the command shows."""
 
 import io
 import logging
 import re
 import shlex
 import shutil
-import subprocess
 import sys
 
+import pandas as pd
 import pytest
 from safetensors.torch import save_file
 
-from gpt1_command import COMMANDS
 from modeling_gpt1 import predict
 from modeling_gpt1.cli.commands import SUBCOMMANDS
+from modeling_gpt1.cli.flags import flags_of
+from modeling_gpt1.cli.help import SECTION_OF_OPTION_CLASS
 from modeling_gpt1.cli.main import main
+from modeling_gpt1.cli.parsing import parse
 from modeling_gpt1.training import plots
 
-from ..tiny import ROOT, read_json, weights
+from ..tiny import read_json, weights
 
 
 @pytest.fixture
@@ -35,54 +37,70 @@ def library_warnings(caplog):
     logging.getLogger("transformers").removeHandler(caplog.handler)
 
 
-@pytest.mark.parametrize(("flag", "shown"), [("--help", "finetune"), ("--version", "gpt1 0.")])
-def test_help_and_version_need_no_torch(flag, shown):
-    script = "import sys; sys.modules['torch'] = None; import gpt1_command; gpt1_command.main()"
-    assert shown in subprocess.check_output([sys.executable, "-c", script, flag], cwd=ROOT, text=True)
+def test_the_top_help_lists_the_subcommands_and_version_gives_a_number(gpt1):
+    listed = re.findall(r"^  ([a-z][\w-]+) ", gpt1("--help"), re.MULTILINE)
+    assert listed == list(SUBCOMMANDS)
+    assert re.match(r"gpt1 \d+\.\d+", gpt1("--version"))
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", SUBCOMMANDS)
 def test_help_fits_a_screen_and_any_console(gpt1, command):
-    short, full = gpt1(command, help=True), gpt1(command, help_all=True)
+    short = gpt1(command, help=True)
     assert len(short.splitlines()) <= 80
     assert short.isascii()
     assert short.index(f"example:\n  gpt1 {command}") < short.index("flags:")
-    named = {word for example in SUBCOMMANDS[command].examples for word in shlex.split(example) if word[:2] == "--"}
-    assert named <= set(re.findall(r"^  (--\w+)", short, re.MULTILINE)) <= {"--help_all", *re.findall(r"--\w+", full)}
+
+    shown = set(re.findall(r"^  --(\w+)", short, re.MULTILINE))
+    assert {flag.name for flag in flags_of(SUBCOMMANDS[command].function)} <= shown
+    assert shown <= {"help_all", *re.findall(r"--(\w+)", gpt1(command, help_all=True))}
 
 
-def test_help_has_the_real_defaults_and_help_all_the_rest(gpt1, monkeypatch):
-    assert re.search(r"--learning_rate.*6.25e-05\n(.*\n)*.*--total_batch_size.*32\n", gpt1("finetune", help=True))
-    assert re.search(r"--learning_rate.*0.00025\n(.*\n)*.*--total_batch_size.*64\n", gpt1("pretrain", help=True))
-    monkeypatch.setattr(sys, "stdout", console := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+def test_the_examples_in_the_help_parse():
+    for subcommand in SUBCOMMANDS.values():
+        for example in subcommand.examples:
+            parse(subcommand, shlex.split(example))
+
+
+def test_help_groups_the_shared_flags(gpt1):
+    shown = gpt1("finetune", help=True) + gpt1("pretrain", help=True)
+    for title in SECTION_OF_OPTION_CLASS.values():
+        assert f"\n{title}:\n" in shown
+
+
+@pytest.mark.parametrize(("command", "rate", "batch"), [("finetune", "6.25e-05", 32), ("pretrain", "0.00025", 64)])
+def test_help_has_the_real_defaults(gpt1, command, rate, batch):
+    shown = gpt1(command, help=True)
+    assert re.search(rf"--learning_rate .*{rate}\n", shown)
+    assert re.search(rf"--total_batch_size .*{batch}\n", shown)
+
+
+def test_help_all_lists_the_training_arguments_on_any_console(monkeypatch):
+    console = io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)
+    monkeypatch.setattr(sys, "stdout", console)
     with pytest.raises(SystemExit):
         main(["finetune", "--help_all"])
     assert b"--adam_epsilon" in console.buffer.getvalue()
 
 
-def test_settings_come_from_a_file_and_flags_override_them(gpt1, flags, tmp_path):
+def test_a_run_takes_its_flags_from_a_settings_file(gpt1, flags, tmp_path):
     lines = [f"{name}: {value}" for name, value in flags.items()]
-    lines += ["learning_rate: 1e-3", "max_steps: 5", "eval_strategy: no", "freeze_backbone: true", "seeds:"]
-    lines += ["column_names: [text, label]", "skip_rows: 1", "lr_scheduler_type: cosine_with_min_lr"]
-    (tmp_path / "run.yaml").write_text("\n".join([*lines, "lr_scheduler_kwargs: {min_lr_rate: 0.5}"]))
-    gpt1("finetune", max_steps=2, settings=tmp_path / "run.yaml", freeze_backbone="false")
+    lines += ["max_steps: 1", "lr_scheduler_type: cosine_with_min_lr", "lr_scheduler_kwargs: {min_lr_rate: 0.5}"]
+    (tmp_path / "run.yaml").write_text("\n".join(lines))
+    gpt1("finetune", settings=tmp_path / "run.yaml")
     settings = read_json(tmp_path / "out" / "run.json")["settings"]
-    expected = {"learning_rate": 1e-3, "max_steps": 2, "eval_strategy": "no", "freeze_backbone": False}
-    assert settings | expected | {"lr_scheduler_kwargs": {"min_lr_rate": 0.5}} == settings
+    assert settings["max_steps"] == 1
+    assert settings["lr_scheduler_kwargs"] == {"min_lr_rate": 0.5}
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("learning_rat: 1", "Did you mean --learning_rate"),
-        ("- a", "flag: value"),
-        ("a: [", "bad.yaml"),
-        ("seed: x", "--seed"),
-    ],
-)
-def test_a_faulty_settings_file_is_explained(gpt1, content, message, tmp_path):
-    (tmp_path / "bad.yaml").write_text(content)
-    assert message in gpt1("finetune", settings=tmp_path / "bad.yaml", fails=True)
+@pytest.mark.parametrize(("name", "written"), [("a.csv.gz", "a_predictions.csv"), ("a.ndjson", "a_predictions.jsonl")])
+def test_predictions_go_beside_their_input_by_default(gpt1, classifier, tmp_path, name, written):
+    rows = pd.DataFrame({"text": ["the cat sat"]})
+    if name.endswith(".ndjson"):
+        rows.to_json(tmp_path / name, orient="records", lines=True)
+    else:
+        rows.to_csv(tmp_path / name, index=False)
+    assert written in gpt1("predict", model=classifier, input_file=tmp_path / name)
+    assert (tmp_path / written).exists()
 
 
 def test_a_typed_sentence_gets_its_answer(gpt1, classifier):

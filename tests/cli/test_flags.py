@@ -9,8 +9,9 @@ import pandas as pd
 import pytest
 
 import modeling_gpt1
-from gpt1_command import COMMANDS
-from modeling_gpt1.cli.help import COMMON_TRAINING, is_flag
+from modeling_gpt1.cli.commands import SUBCOMMANDS
+from modeling_gpt1.cli.flags import flags_of
+from modeling_gpt1.cli.help import COMMON_TRAINING_FLAGS
 
 from ..tiny import contents, make, sentences, tickets
 
@@ -450,11 +451,10 @@ def each_case(is_refused):
     return pytest.mark.parametrize(("command", "case"), cases, ids=[f"{name} {case.flag}" for name, case in cases])
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", SUBCOMMANDS)
 def test_no_flag_is_forgotten(command):
-    interface = getattr(modeling_gpt1, command.replace("-", "_")).interface
-    flags = {name for name, setting in interface.settings.items() if is_flag(setting)}
-    flags |= set(COMMON_TRAINING if command in ("finetune", "pretrain") else ())
+    flags = {flag.name for flag in flags_of(SUBCOMMANDS[command].function)}
+    flags |= set(COMMON_TRAINING_FLAGS if command in ("finetune", "pretrain") else ())
     tried = {case.flag.replace("DATA", DATA_FLAGS.get(command, "input_file")) for case in CASES[command]}
     assert flags <= tried | WITHOUT_A_CASE.get(command, set())
 

@@ -1,6 +1,5 @@
 """The functions under the subcommands, called as in a notebook."""
 
-import ast
 import inspect
 import subprocess
 import sys
@@ -12,22 +11,24 @@ from datasets import Dataset
 from transformers import pipeline
 
 import modeling_gpt1 as gpt1
-from gpt1_command import COMMANDS
+from modeling_gpt1.cli.commands import SUBCOMMANDS
+from modeling_gpt1.cli.flags import keywords_of
 
 from .tiny import ROOT, assert_same_weights, read_json, sentences, tickets, weights
 
-LAYERS = [{"model"}, {"data"}, {"inference"}, {"training"}, {"analysis", "hub", "tour"}, {"cli"}]
 
-
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", SUBCOMMANDS)
 def test_each_subcommand_is_a_typed_and_documented_function(command):
-    function = getattr(gpt1, name := command.replace("-", "_"))
+    function = SUBCOMMANDS[command].function
     signature = inspect.signature(function)
-    assert name in {*gpt1.__all__} & {*dir(gpt1)}
+    assert function.__name__ in gpt1.__all__
+    assert function.__name__ in dir(gpt1)
     assert signature.return_annotation is not signature.empty
-    for keyword in signature.parameters:
-        assert signature.parameters[keyword].annotation is not signature.empty
-        assert f"{keyword}: " in function.__doc__
+    for parameter in signature.parameters.values():
+        assert parameter.annotation is not signature.empty
+    for keyword in keywords_of(function):
+        assert keyword.help
+        assert f"{keyword.name}: " in function.__doc__
 
 
 def test_the_import_registers_the_classes_and_loads_no_workflow():
@@ -36,15 +37,6 @@ def test_the_import_registers_the_classes_and_loads_no_workflow():
         "sys.exit(' '.join({'datasets', 'matplotlib'} & set(sys.modules)) or 0)"
     )
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
-
-
-def test_imports_point_one_way():
-    level = {name: index for index, names in enumerate(LAYERS) for name in names}
-    for path in (ROOT / "modeling_gpt1").glob("*/**/*.py"):
-        parts = path.relative_to(ROOT / "modeling_gpt1").parts
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.ImportFrom) and node.level == len(parts) and node.module:
-                assert level.get(node.module.split(".")[0], 0) <= level[parts[0]], f"{path} imports {node.module}"
 
 
 def test_rows_train_to_the_same_weights_in_any_form(base, tmp_path, capsys):

@@ -11,8 +11,8 @@ from transformers import Trainer
 
 from modeling_gpt1.support.outputs import claim
 
-from .processes import run_processes
-from .tiny import assert_same_weights, contents, read_json, write_csv
+from ..processes import run_processes
+from ..tiny import assert_same_weights, contents, read_json, write_csv
 
 
 @pytest.fixture
