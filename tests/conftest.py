@@ -1,3 +1,4 @@
+import gc
 import json
 import logging
 import os
@@ -6,6 +7,7 @@ os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from more, and s
 
 import pytest
 import torch
+from matplotlib.figure import Figure
 
 from modeling_gpt1 import GPT1ForCausalLM, GPT1Tokenizer
 from modeling_gpt1.cli.main import main
@@ -19,6 +21,19 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="there is no CUDA device"))
+
+
+def pytest_collection_finish():
+    """Every Trainer starts a garbage collection, which would otherwise walk through all the imported libraries."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def _blank_pictures(request, monkeypatch):
+    """Drawing takes a quarter of a tiny run. The tests of other folders draw the same pictures in full."""
+    if request.path.parent.name in ("training", "runs") or request.path.name == "test_flags.py":
+        monkeypatch.setattr(Figure, "draw", lambda figure, renderer: None)
 
 
 @pytest.fixture(scope="session", autouse=True)
