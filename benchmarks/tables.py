@@ -1,4 +1,4 @@
-"""Scores the plain call on small tables, beside TF-IDF and MiniLM with logistic regression.
+"""Scores `finetune` on small tables, beside TF-IDF and MiniLM with logistic regression.
 
     python -m benchmarks.tables TABLES --output_dir out/tables
 
@@ -7,6 +7,8 @@ Each folder in TABLES has `train.csv` and `test.csv`, with the columns `text` an
 
 import argparse
 import time
+from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -31,23 +33,65 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "lora": {"lora_rank": 8},
     "paper": {"recipe": "paper"},
 }
+_ENCODER_BATCH_SIZE = 64
 
 
-@torch.inference_mode()
-def embed(texts: list[str], encoder: str) -> np.ndarray:
-    """Return the normalized mean of each text's states, as sentence-transformers does."""
-    tokenizer, model = AutoTokenizer.from_pretrained(encoder), AutoModel.from_pretrained(encoder)
-    embeddings = []
-    for start in range(0, len(texts), 64):
-        inputs = tokenizer(texts[start : start + 64], padding=True, truncation=True, return_tensors="pt")
-        states = model(**inputs).last_hidden_state * inputs["attention_mask"][..., None]
-        embeddings.append(F.normalize(states.sum(dim=1)))
-    return torch.cat(embeddings).numpy()
+def main(argv: list[str] | None = None) -> None:
+    args = parse_args(argv)
+    scores: dict[str, dict[str, float]] = defaultdict(dict)  # by method, then by table
+    for table in find_tables(args.tables):
+        for baseline, score in score_baselines(table, args.encoder).items():
+            scores[baseline][table.name] = score
+        for variant in args.variants:
+            per_seed = [score_finetuning(table, variant, seed, args.model, args.output_dir) for seed in args.seeds]
+            scores[variant][table.name] = fmean(per_seed)
+    print(report(scores))
 
 
-def score_peers(table: Path, encoder: str) -> dict[str, float]:
-    """Return each peer's test macro-F1. They train on all the rows, and hold none out."""
-    train, test = (pd.read_csv(table / f"{split}.csv", keep_default_na=False) for split in ("train", "test"))
+def parse_args(argv: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("tables", type=Path, help="a folder with a subfolder for each table")
+    parser.add_argument("--output_dir", type=Path, required=True, help="a folder for the runs")
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[42, 1, 2], help="each score is the mean over these")
+    parser.add_argument("--model", default=gpt1.RELEASED_MODEL, help="the model to fine-tune")
+    parser.add_argument("--encoder", default=MINILM, help="the sentence encoder of the baseline")
+    args = parser.parse_args(argv)
+    if not find_tables(args.tables):
+        parser.error(f"no folder in {args.tables} has a train.csv")
+    return args
+
+
+def find_tables(folder: Path) -> list[Path]:
+    return [path.parent for path in sorted(folder.glob("*/train.csv"))]
+
+
+def score_finetuning(table: Path, variant: str, seed: int, model: str, output_dir: Path) -> float:
+    """Fine-tune unless the run is finished, print a line about it, and return its test macro-F1."""
+    folder = output_dir / f"{table.name}-{variant}-{seed}"
+    finetune = partial(gpt1.finetune, table / "train.csv", folder, model=model, seed=seed, **VARIANTS[variant])
+
+    # The time ends at the saved model and its validation scores. A second call scores the test file.
+    timing_file = folder.with_suffix(".json")
+    if not timing_file.exists():
+        start = time.monotonic()
+        finetune()
+        write_json(timing_file, {"seconds": time.monotonic() - start})
+    seconds = read_json(timing_file)["seconds"]
+    results = finetune(test_file=table / "test.csv")
+
+    print(
+        f"{folder.name}: macro-F1 {results['test_macro_f1']:.3f}, "
+        f"calibration error {results['test_calibration_error']:.3f}, {seconds:.0f} s",
+        flush=True,
+    )
+    return results["test_macro_f1"]
+
+
+def score_baselines(table: Path, encoder: str) -> dict[str, float]:
+    """Return the test macro-F1 of logistic regression on each kind of features. No training row is held out."""
+    train = pd.read_csv(table / "train.csv", keep_default_na=False)
+    test = pd.read_csv(table / "test.csv", keep_default_na=False)
     texts = [*train["text"], *test["text"]]
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
     characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
@@ -56,64 +100,39 @@ def score_peers(table: Path, encoder: str) -> dict[str, float]:
         "TF-IDF of characters": characters.fit(train["text"]).transform(texts),
         "MiniLM": embed(texts, encoder),
     }
+
     scores = {}
-    for peer, vectors in features.items():
-        for name, settings in REGRESSIONS.items():
-            model = LogisticRegression(max_iter=1000, **settings).fit(vectors[: len(train)], train["label"])
-            guesses = model.predict(vectors[len(train) :])
-            scores[f"{peer}, {name}"] = f1_score(test["label"], guesses, average="macro")
+    for feature_name, vectors in features.items():
+        train_vectors = vectors[: len(train)]
+        test_vectors = vectors[len(train) :]
+        for regression_name, settings in REGRESSIONS.items():
+            regression = LogisticRegression(max_iter=1000, **settings).fit(train_vectors, train["label"])
+            predictions = regression.predict(test_vectors)
+            scores[f"{feature_name}, {regression_name}"] = f1_score(test["label"], predictions, average="macro")
     return scores
 
 
-def run_ours(table: Path, folder: Path, **options: Any) -> dict[str, Any]:
-    """Return a run's results, and its `seconds` up to the saved model and its held-out scores."""
-    timing = folder.with_suffix(".json")
-    if not timing.exists():
-        start = time.monotonic()
-        gpt1.finetune(table / "train.csv", folder, **options)
-        write_json(timing, {"seconds": time.monotonic() - start})
-    return gpt1.finetune(table / "train.csv", folder, test_file=table / "test.csv", **options) | read_json(timing)
+@torch.inference_mode()
+def embed(texts: list[str], encoder: str) -> np.ndarray:
+    """Return the normalized mean of each text's hidden states, as sentence-transformers does."""
+    tokenizer = AutoTokenizer.from_pretrained(encoder)
+    model = AutoModel.from_pretrained(encoder)
+    embeddings = []
+    for start in range(0, len(texts), _ENCODER_BATCH_SIZE):
+        batch = texts[start : start + _ENCODER_BATCH_SIZE]
+        inputs = tokenizer(batch, padding=True, truncation=True, return_tensors="pt")
+        states = model(**inputs).last_hidden_state * inputs["attention_mask"][..., None]
+        embeddings.append(F.normalize(states.sum(dim=1)))
+    return torch.cat(embeddings).numpy()
 
 
 def report(scores: dict[str, dict[str, float]]) -> str:
-    """Lay out a row for each method and a column for each table."""
+    """Format the scores with a row for each method and a column for each table."""
     rows = []
     for method, by_table in scores.items():
         points = {name: 100 * score for name, score in by_table.items()}
         rows.append({"test macro-F1": method, **points, "mean": fmean(points.values())})
     return markdown_table(rows)
-
-
-def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tables", type=Path, help="a folder with a folder for each table")
-    parser.add_argument("--output_dir", type=Path, required=True, help="for the runs")
-    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[42, 1, 2], help="the scores are their means")
-    parser.add_argument("--model", default=gpt1.RELEASED_MODEL)
-    parser.add_argument("--encoder", default=MINILM, help="the peer's sentence encoder")
-    args = parser.parse_args(argv)
-    tables = [path.parent for path in sorted(args.tables.glob("*/train.csv"))]
-    if not tables:
-        parser.error(f"no folder in {args.tables} has a train.csv")
-
-    scores: dict[str, dict[str, float]] = {}
-    for table in tables:
-        for peer, score in score_peers(table, args.encoder).items():
-            scores.setdefault(peer, {})[table.name] = score
-        for variant in args.variants:
-            each_seed = []
-            for seed in args.seeds:
-                folder = args.output_dir / f"{table.name}-{variant}-{seed}"
-                results = run_ours(table, folder, model=args.model, seed=seed, **VARIANTS[variant])
-                each_seed.append(results["test_macro_f1"])
-                print(
-                    f"{folder.name}: macro-F1 {results['test_macro_f1']:.3f}, "
-                    f"calibration error {results['test_calibration_error']:.3f}, {results['seconds']:.0f} s",
-                    flush=True,
-                )
-            scores.setdefault(variant, {})[table.name] = fmean(each_seed)
-    print(report(scores))
 
 
 if __name__ == "__main__":

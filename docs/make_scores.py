@@ -6,35 +6,56 @@ from pathlib import Path
 import pandas as pd
 
 from modeling_gpt1.analysis.figures import plot_beside_paper
-from modeling_gpt1.analysis.report import Row, markdown_table
+from modeling_gpt1.analysis.report import ReportRow, markdown_table
 from modeling_gpt1.data import TASKS
 
 PAGE = Path(__file__).with_name("scores.md")
 RUNS = PAGE.with_suffix(".csv")
-_TABLE = re.compile(r"(?<=<!-- made from scores.csv -->\n)(\|.*\n)*")
-
-
-def summary() -> list[Row]:
-    """A row for each of the twelve tasks, run or not, and for each of its variants."""
-    runs, rows = pd.read_csv(RUNS).fillna({"variant": ""}), []
-    for name, task in TASKS.items():
-        for variant in dict.fromkeys(["", *runs.variant[runs.task == name]]):
-            own = runs[(runs.task == name) & (runs.variant == variant)]
-            (split,) = set(own.split) or {"not run"}
-            means = {"score": own.score.mean(), "standard error": own.standard_error.mean()}
-            rows.append(
-                {"task": name, "variant": variant, "metric": task.metric, "split": split, "runs": len(own) or None}
-                | {column: None if pd.isna(mean) else float(mean) for column, mean in means.items()}
-                | {"range": f"{own.score.min():.1f} to {own.score.max():.1f}" if len(own) > 1 else None}
-                | {"paper (test)": task.paper[""]}
-            )
-    return rows
+CHART = PAGE.parent / "images" / "scores.png"
+_TABLE_AFTER_MARKER = re.compile(r"(?<=<!-- made from scores.csv -->\n)(\|.*\n)*")
 
 
 def make() -> str:
-    return _TABLE.sub(lambda _: markdown_table(summary()) + "\n", PAGE.read_text(encoding="utf-8"))
+    """Return the page with its table brought up to date."""
+    table = markdown_table(summary()) + "\n"
+    return _TABLE_AFTER_MARKER.sub(lambda match: table, PAGE.read_text(encoding="utf-8"))
+
+
+def summary() -> list[ReportRow]:
+    """Return a row for each of the twelve tasks, whether or not it was run, and one for each of its variants."""
+    runs = pd.read_csv(RUNS).fillna({"variant": ""})
+    rows = []
+    for task in TASKS:
+        task_runs = runs[runs["task"] == task]
+        variants = [variant for variant in task_runs["variant"].unique() if variant]
+        for variant in ["", *variants]:
+            rows.append(_summarize(task, variant, task_runs[task_runs["variant"] == variant]))
+    return rows
+
+
+def _summarize(task: str, variant: str, runs: pd.DataFrame) -> ReportRow:
+    splits = set(runs["split"]) or {"not run"}
+    if len(splits) > 1:
+        raise ValueError(f"The runs of {task} {variant} were scored on different splits, so they have no mean.")
+    scores = runs["score"]
+    return {
+        "task": task,
+        "variant": variant,
+        "metric": TASKS[task].metric,
+        "split": splits.pop(),
+        "runs": len(runs) or None,
+        "score": _mean(scores),
+        "standard error": _mean(runs["standard_error"]),
+        "range": f"{scores.min():.1f} to {scores.max():.1f}" if len(runs) > 1 else None,
+        "paper (test)": TASKS[task].paper[""],
+    }
+
+
+def _mean(values: pd.Series) -> float | None:
+    mean = values.mean()
+    return None if pd.isna(mean) else float(mean)
 
 
 if __name__ == "__main__":
     PAGE.write_text(make(), encoding="utf-8")
-    plot_beside_paper(summary()).savefig(PAGE.parent / "images" / "scores.png")
+    plot_beside_paper(summary()).savefig(CHART)

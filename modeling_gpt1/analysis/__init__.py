@@ -1,4 +1,4 @@
-"""What the language model makes of a text, and the paper's analyses that build on that."""
+"""The paper's analyses: zero-shot heuristics, layer transfer, ablations and its tables of results."""
 
 from ..inference.scoring import score
 

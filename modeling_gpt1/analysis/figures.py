@@ -1,73 +1,99 @@
-"""The analyses' figures, each drawn from the rows of its table."""
+"""Draws each analysis's figure from the rows of its report."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-Rows = Sequence[dict[str, Any]]
+from .report import ReportRow
+
+_MAX_PANELS_ACROSS = 4
+_PANEL_INCHES = 3.6
+_BAR_HEIGHT = 0.4
 
 
-def _by(rows: Rows, column: str) -> dict[Any, list[dict[str, Any]]]:
-    return {
-        value: [row for row in rows if row[column] == value] for value in dict.fromkeys(row[column] for row in rows)
-    }
-
-
-def _panels(figure: Figure, rows: Rows) -> Iterator[tuple[Axes, Rows]]:
-    """One for each task."""
-    tasks = _by(rows, "task")
-    across = min(4, len(tasks))
-    down = -(-len(tasks) // across)
-    figure.set_size_inches(max(5.5, 3.6 * across), 3.6 * down)
-    for number, (task, own) in enumerate(tasks.items(), 1):
-        axes = figure.add_subplot(down, across, number, title=f"{task} ({own[0]['split']})", ylabel=own[0]["metric"])
-        axes.grid(alpha=0.3)
-        yield axes, own
-
-
-def plot_zero_shot(rows: Rows) -> Figure:
-    """A run is a curve and a single model a level. The band holds 95% of random guessing's scores."""
+def plot_zero_shot(rows: Sequence[ReportRow]) -> Figure:
+    """Draw a curve for each pre-training run and a level line for each single model, over the band of chance."""
     figure = Figure(layout="constrained")
-    for axes, own in _panels(figure, rows):
-        chance, margin = own[0]["chance"], 1.96 * own[0]["standard error"]
+    for axes, task_rows in _panel_for_each_task(figure, rows):
+        chance = task_rows[0]["chance"]
+        margin = 1.96 * task_rows[0]["standard error"]  # Random guessing stays within it 95% of the time.
         axes.axhspan(chance - margin, chance + margin, color="0.9", label="chance, 95%")
         axes.axhline(chance, color="0.5", linewidth=1)
-        for number, (model, points) in enumerate(_by(own, "model").items()):
-            style = {"color": f"C{number}", "label": model.replace("$", r"\$")}
-            if points[0]["updates"] is None:
-                axes.axhline(points[0]["score"], linestyle="--", **style)
+
+        for index, (model, points) in enumerate(_group_by(task_rows, "model").items()):
+            color = f"C{index}"
+            label = model.replace("$", r"\$")  # matplotlib reads text between dollar signs as a formula.
+            updates = [point["updates"] for point in points]
+            scores = [point["score"] for point in points]
+            if updates[0] is None:
+                axes.axhline(scores[0], linestyle="--", color=color, label=label)
             else:
-                axes.plot([point["updates"] for point in points], [point["score"] for point in points], "o-", **style)
+                axes.plot(updates, scores, "o-", color=color, label=label)
                 axes.set_xlabel("pre-training updates")
         if not axes.get_xlabel():
             axes.set_xticks([])
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=3)
     return figure
 
 
-def plot_layers(rows: Rows) -> Figure:
+def plot_layers(rows: Sequence[ReportRow]) -> Figure:
+    """Draw each task's score against the number of pre-trained blocks that were transferred."""
     figure = Figure(layout="constrained")
-    for axes, own in _panels(figure, rows):
-        blocks = [row["blocks"] for row in own]
-        axes.errorbar(blocks, [row["score"] for row in own], [row["standard error"] or 0 for row in own], fmt="o-")
+    for axes, task_rows in _panel_for_each_task(figure, rows):
+        blocks = [row["blocks"] for row in task_rows]
+        scores = [row["score"] for row in task_rows]
+        errors = [row["standard error"] or 0 for row in task_rows]
+        axes.errorbar(blocks, scores, yerr=errors, fmt="o-")
         axes.set(xlabel="blocks transferred", xticks=blocks)
     return figure
 
 
-def plot_beside_paper(rows: Rows) -> Figure:
+def plot_beside_paper(rows: Sequence[ReportRow]) -> Figure:
+    """Draw a pair of bars for each row: its score, and the paper's."""
     figure = Figure(figsize=(8, 1.4 + 0.5 * len(rows)), layout="constrained")
     axes = figure.add_subplot(xlabel="score")
-    places = np.arange(len(rows))
-    for offset, column, name in ((-0.2, "score", "here, ± its standard error"), (0.2, "paper (test)", "paper (test)")):
-        shown = [index for index, row in enumerate(rows) if row[column] is not None]
-        errors = [rows[index]["standard error"] or 0 for index in shown] if column == "score" else None
-        bars = axes.barh(places[shown] + offset, [rows[index][column] for index in shown], 0.4, xerr=errors, label=name)
-        axes.bar_label(bars, fmt="%.1f", padding=2)
-    axes.set_yticks(places, [f"{row['task']} {row.get('variant') or ''} ({row['split']})" for row in rows])
+
+    errors = [row["standard error"] or 0 for row in rows if row["score"] is not None]
+    _draw_bars(axes, rows, "score", offset=-_BAR_HEIGHT / 2, label="here, ± its standard error", xerr=errors)
+    _draw_bars(axes, rows, "paper (test)", offset=_BAR_HEIGHT / 2, label="paper (test)")
+
+    names = [f"{row['task']} {row.get('variant') or ''} ({row['split']})" for row in rows]
+    axes.set_yticks(range(len(rows)), names)
     axes.invert_yaxis()
     axes.margins(x=0.1)
     figure.legend(loc="outside upper right", ncols=2)
     return figure
+
+
+def _draw_bars(axes: Axes, rows: Sequence[ReportRow], column: str, offset: float, **style: Any) -> None:
+    """Draw a bar, labelled with its value, for each row that has a value in `column`."""
+    positions = [index + offset for index, row in enumerate(rows) if row[column] is not None]
+    values = [row[column] for row in rows if row[column] is not None]
+    bars = axes.barh(positions, values, height=_BAR_HEIGHT, **style)
+    axes.bar_label(bars, fmt="%.1f", padding=2)
+
+
+def _panel_for_each_task(figure: Figure, rows: Sequence[ReportRow]) -> Iterator[tuple[Axes, list[ReportRow]]]:
+    """Lay out a grid of panels, and yield each with the rows of its task."""
+    tasks = _group_by(rows, "task")
+    across = min(_MAX_PANELS_ACROSS, len(tasks))
+    down = math.ceil(len(tasks) / across)
+    figure.set_size_inches(max(5.5, _PANEL_INCHES * across), _PANEL_INCHES * down)
+    for number, (task, task_rows) in enumerate(tasks.items(), start=1):
+        first = task_rows[0]
+        axes = figure.add_subplot(down, across, number, title=f"{task} ({first['split']})", ylabel=first["metric"])
+        axes.grid(alpha=0.3)
+        yield axes, task_rows
+
+
+def _group_by(rows: Sequence[ReportRow], column: str) -> dict[Any, list[ReportRow]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row[column]].append(row)
+    return groups

@@ -1,7 +1,7 @@
-"""Scores models, or every checkpoint of pre-training runs, with the zero-shot heuristics."""
+"""`zero_shot` scores models, or every checkpoint of pre-training runs, with the paper's zero-shot heuristics."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,10 +12,12 @@ from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..runs.checkpoints import list_checkpoints, step_of
 from ..support.files import read_json
 from ..support.interface import PathLike, Positive, subcommand
-from ..support.outputs import claim
+from ..support.outputs import OutputFolder, claim
 from .figures import plot_zero_shot
 from .heuristics import HEURISTICS, Splits, load_splits
-from .report import Row, report_files, write_report
+from .report import ReportRow, report_files, write_report
+
+_REPORT_NAME = "zero_shot"
 
 
 @subcommand(tasks="task")
@@ -26,63 +28,112 @@ def zero_shot(
     data_dir: PathLike | None = None,
     max_eval_samples: Positive | None = None,
     output_dir: PathLike | None = None,
-) -> list[Row]:
-    """Solve tasks with the language model alone, by the paper's heuristics. A run is scored at each checkpoint.
+) -> list[ReportRow]:
+    """Solve tasks with the language model alone, by the paper's zero-shot heuristics.
 
-    It returns a row for each model, checkpoint and task.
+    A pre-training run is scored at each of its checkpoints. It returns a row for each model, checkpoint and task.
 
     Args:
-        model: folders, Hub ids or pre-training runs
-            Or loaded models.
-        task: sst2, cola, race, dprd; default: all
-        data_dir: the folder of the tasks' downloads; default: the Hub's copies
-        max_eval_samples: score this many random rows of each split
-        output_dir: for the table and its figure
+        model: the models to score: folders, Hub ids or pre-training runs
+            In Python, they may also be loaded models.
+        task: any of sst2, cola, race and dprd; default: all four
+        data_dir: the folder with the tasks' downloaded files; default: load them from the Hub
+        max_eval_samples: score only this many random rows of each split
+        output_dir: a folder for the table of scores and its figure
     """
-    models: list[Any] = [
-        locate(one) if is_name(one) else one for one in (model if isinstance(model, list) else [model])
-    ]
-    names = [Path(one).name if isinstance(one, str) else f"model {n}" for n, one in enumerate(models, 1)]
-    if len(set(names)) < len(names):
-        names = [one if isinstance(one, str) else name for one, name in zip(models, names, strict=True)]
-    files = [*report_files("zero_shot"), RESULTS]
-    with nullcontext() if output_dir is None else claim(output_dir) as folder:
-        if folder:
-            check_no_run(folder)
-            if len(folder.find(*files)) == len(files):
-                folder.adopt(*files)
-            folder.check(*files)
+    given: list[Any] = model if isinstance(model, list) else [model]
+    sources = [locate(source) if is_name(source) else source for source in given]
+
+    with _report_folder(output_dir) as folder:
         data = {name: load_splits(name, data_dir, max_eval_samples) for name in task or HEURISTICS}
-        table: list[Row] = []
-        results: dict[str, float] = {}
-        for name, one in zip(names, models, strict=True):
-            for updates, checkpoint in _stages(one):
-                for row, scores in _score(checkpoint, data):
-                    table.append({"model": name, "updates": updates} | row)
-                    results |= {f"{row['task']}_{key}" if len(data) > 1 else key: x for key, x in scores.items()}
-        if folder:
-            write_report(folder, "zero_shot", table, plot_zero_shot(table))
-            folder.write_json(RESULTS, results)  # the last model's
-    return table
+
+        rows = []
+        for name, source in zip(_display_names(sources), sources, strict=True):
+            for updates, checkpoint in _checkpoints_of(source):
+                results = _evaluate(checkpoint, data)
+                for task_name, splits in data.items():
+                    rows.append(_report_row(name, updates, task_name, splits, results[task_name]))
+
+        if folder is not None:
+            write_report(folder, _REPORT_NAME, rows, plot_zero_shot(rows))
+            folder.write_json(RESULTS, _flatten(results))  # These are the last checkpoint's.
+    return rows
 
 
-def _stages(model: Model) -> list[tuple[int | None, Model]]:
-    """A run's complete checkpoints with their updates, or else the model alone."""
-    if not isinstance(model, str):
-        return [(None, model)]
-    saved = [path for path in list_checkpoints(model) if (path / "trainer_state.json").exists()]
-    stages: dict[int | None, Model] = {step_of(path): path for path in saved}
-    if saved and (Path(model) / RESULTS).exists():
-        last = read_json(Path(model) / "trainer_state.json")["global_step"]
-        stages[read_json(Path(model) / RESULTS).get("kept_step", last)] = model
-    return sorted(stages.items(), key=lambda stage: stage[0] or 0) or [(None, model)]
+@contextmanager
+def _report_folder(output_dir: PathLike | None) -> Iterator[OutputFolder | None]:
+    """Lock the output folder, if there is one, and check before the work that the report may be written there."""
+    if output_dir is None:
+        yield None
+        return
+    files = [*report_files(_REPORT_NAME), RESULTS]
+    with claim(output_dir) as folder:
+        check_no_run(folder)
+        has_whole_report = len(folder.find(*files)) == len(files)
+        if has_whole_report:
+            folder.adopt(*files)
+        folder.check(*files)
+        yield folder
 
 
-def _score(checkpoint: Model, data: Mapping[str, Splits]) -> Iterator[tuple[Row, dict[str, float]]]:
+def _display_names(sources: Sequence[Model]) -> list[str]:
+    """Name each model by the last part of its path, or by the whole path if two would have the same name."""
+    full_names = []
+    for number, source in enumerate(sources, start=1):
+        full_names.append(source if isinstance(source, str) else f"model {number}")
+    short_names = [Path(name).name for name in full_names]
+    are_distinct = len(set(short_names)) == len(short_names)
+    return short_names if are_distinct else full_names
+
+
+def _checkpoints_of(source: Model) -> Sequence[tuple[int | None, Model]]:
+    """Return a run's complete checkpoints, each after its number of updates. A single model has None for that."""
+    if not isinstance(source, str):
+        return [(None, source)]
+
+    by_updates: dict[int, Model] = {}
+    for path in list_checkpoints(source):
+        if (path / "trainer_state.json").exists():
+            by_updates[step_of(path)] = path
+    if not by_updates:
+        return [(None, source)]
+
+    # A finished run also has the model that it kept, which is the last unless its results name an earlier one.
+    run = Path(source)
+    if (run / RESULTS).exists():
+        last_step = read_json(run / "trainer_state.json")["global_step"]
+        kept_step = read_json(run / RESULTS).get("kept_step", last_step)
+        by_updates[kept_step] = source
+    return sorted(by_updates.items())
+
+
+def _evaluate(checkpoint: Model, data: dict[str, Splits]) -> dict[str, dict[str, float]]:
+    """Return one model's metrics on each task."""
     model, tokenizer = load_language_model(checkpoint)
-    for task, splits in data.items():
-        heuristic = HEURISTICS[task]
-        scores, samples = heuristic.run(model, tokenizer, splits), len(splits[heuristic.split])
-        row: Row = {"task": task, "split": heuristic.split, "samples": samples, "metric": heuristic.metric}
-        row |= {"score": 100 * scores[f"{heuristic.prefix}_{heuristic.metric}"], "chance": 100 * heuristic.chance}
-        yield row | {"standard error": 100 * heuristic.standard_error(samples)}, scores
+    return {task: HEURISTICS[task].evaluate(model, tokenizer, splits) for task, splits in data.items()}
+
+
+def _report_row(name: str, updates: int | None, task: str, splits: Splits, metrics: dict[str, float]) -> ReportRow:
+    heuristic = HEURISTICS[task]
+    samples = len(splits[heuristic.split])
+    return {
+        "model": name,
+        "updates": updates,
+        "task": task,
+        "split": heuristic.split,
+        "samples": samples,
+        "metric": heuristic.metric,
+        "score": 100 * metrics[heuristic.metric_key],
+        "chance": 100 * heuristic.chance,
+        "standard error": 100 * heuristic.chance_standard_error(samples),
+    }
+
+
+def _flatten(results: dict[str, dict[str, float]]) -> dict[str, float]:
+    """Join the tasks' metrics in one mapping. With several tasks, each key starts with its task's name."""
+    flat = {}
+    for task, metrics in results.items():
+        prefix = f"{task}_" if len(results) > 1 else ""
+        for key, value in metrics.items():
+            flat[prefix + key] = value
+    return flat

@@ -1,7 +1,7 @@
-"""Runs an export beside its source, on a user's rows or on sample sentences, and says how far they differ."""
+"""Runs an export beside its source, on the user's rows or on sample sentences, and says how far they differ."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
-from ..data.encoders import bare_ids
 from ..data.tables.columns import ColumnOptions, empty_column, find_text, find_texts, read_texts
 from ..data.tables.readers import TableOptions, open_table
 from ..data.tables.text_files import format_suffix, open_text
@@ -22,80 +22,135 @@ from ..loading.engines import Engine
 from ..metrics.problems import make_problem
 from ..model.architecture_gpt1 import GPT1TaskModel
 from ..model.tokenization_gpt1 import GPT1Tokenizer
+from .samples import MAX_TOKENS, sample_sentences, token_blocks
 
-_MOST_COMPARED_ROWS, _MOST_COMPARED_TOKENS = 1024, 4096
+_MAX_ROWS = 1024
+_MAX_CHARACTERS = 32 * MAX_TOKENS
+_BATCH_SIZE = 32
+_NO_TEXT = "--input_file has no text."
 
 
-def prepare_comparison(model: Any, tokenizer: GPT1Tokenizer, rows: Any, column: str | None) -> Callable[[Engine], str]:
-    """It reads the rows at once, so that a fault in them stops the export before it starts."""
+def prepare_comparison(
+    model: Any, tokenizer: GPT1Tokenizer, input_file: Any, text_column: str | None
+) -> Callable[[Engine], str]:
+    """Read the inputs, and return a function that compares an export with `model` on them, in a sentence.
+
+    Reading comes first so that a fault in the user's file stops the export before anything is written.
+    """
     if isinstance(model, GPT1TaskModel):
         head = Head.load((model, tokenizer))
-        return partial(_compare_answers, head, _examples(head, rows, column))
-    return partial(
-        _compare_tokens, model, blocks(tokenizer, _texts(rows, column), model.config.max_position_embeddings)
-    )
+        examples = _read_examples(head, input_file, text_column)
+        return partial(_compare_answers, head, examples)
+
+    texts = _read_plain_texts(input_file, text_column)
+    blocks = token_blocks(tokenizer, texts, model.config.max_position_embeddings)
+    if not blocks:
+        raise ValueError(_NO_TEXT)
+    return partial(_compare_tokens, model, blocks)
 
 
-def sample_sentences(split: str) -> list[str]:
-    """The tour's. Those for `train` calibrate, and those for `validation` compare."""
-    return pd.read_csv(Path(__file__).parents[1] / "tour" / f"{split}.csv")["text"].tolist()
+# A task head gives an answer for each example.
 
 
-def _texts(rows: Any, column: str | None) -> list[str]:
-    if rows is None:
-        return sample_sentences("validation")
-    if isinstance(rows, str | Path) and format_suffix(Path(rows)) == ".txt" and not column:
-        with open_text(Path(rows).expanduser(), None) as file:
-            return [" ".join(part.split()) for part in file.read(32 * _MOST_COMPARED_TOKENS).split("\n\n")]
-    table = open_table(rows, TableOptions(), "the input")
-    roles = {"text": [find_text(table, column)]}
-    return [read_texts(*row, roles)["text"] for row in islice(table, _MOST_COMPARED_TOKENS)]
-
-
-def blocks(tokenizer: GPT1Tokenizer, texts: Sequence[str], limit: int) -> list[list[int]]:
-    stream = [token for ids in bare_ids(tokenizer, texts) if ids for token in (tokenizer.newline_token_id, *ids)]
-    if not stream:
-        raise ValueError("--input_file has no text.")
-    return [stream[start : start + limit] for start in range(0, min(len(stream) - 1, _MOST_COMPARED_TOKENS), limit)]
-
-
-def _examples(head: Head, rows: Any, column: str | None) -> dict[str, Any]:
-    options, known = ColumnOptions(text_column=column), head.columns
-    if rows is None:
-        texts, known = sample_sentences("validation"), {"text_pair": ["text_pair"]} if head.reads_pairs else {}
-        rows = pd.DataFrame({"text": texts, "text_pair": texts[::-1], "choices": [[texts[0], x] for x in texts[::-1]]})
-    table = open_table(rows, TableOptions(), "the input")
+def _read_examples(head: Head, input_file: Any, text_column: str | None) -> dict[str, Any]:
+    """Encode the first rows of a table as `predict` would, but for those that lack a text."""
+    known_columns = head.columns
+    if input_file is None:
+        input_file = _sample_table()
+        known_columns = {"text_pair": ["text_pair"]} if head.reads_pairs else {}
+    table = open_table(input_file, TableOptions(), "the input")
+    options = ColumnOptions(text_column=text_column)
     transformation = head.transformation(table, options)
-    roles = find_texts(table, transformation, options, known)
-    read = (read_texts(*row, roles) for row in islice(table, _MOST_COMPARED_ROWS))
-    if not (filled := [texts for texts in read if empty_column(texts, roles, transformation) is None]):
-        raise ValueError("--input_file has no text.")
-    return transformation.encode(
-        head.tokenizer, {role: [x[role] for x in filled] for role in filled[0]}, head.max_length
+    roles = find_texts(table, transformation, options, known_columns)
+
+    examples = []
+    for place, row in islice(table, _MAX_ROWS):
+        texts = read_texts(place, row, roles)
+        if empty_column(texts, roles, transformation) is None:
+            examples.append(texts)
+    if not examples:
+        raise ValueError(_NO_TEXT)
+    columns = {role: [example[role] for example in examples] for role in examples[0]}
+    return transformation.encode(head.tokenizer, columns, head.max_length)
+
+
+def _sample_table() -> pd.DataFrame:
+    """Arrange the sample sentences in the columns that any kind of head needs."""
+    texts = sample_sentences("validation")
+    others = texts[::-1]
+    choices = [[texts[0], other] for other in others]
+    return pd.DataFrame({"text": texts, "text_pair": others, "choices": choices})
+
+
+def _compare_answers(head: Head, examples: dict[str, Any], engine: Engine) -> str:
+    exported_head = Head.load((engine, head.tokenizer))
+    source_logits = head.logits(examples, _BATCH_SIZE)
+    export_logits = exported_head.logits(examples, _BATCH_SIZE)
+    differences = np.abs(source_logits - export_logits)
+    count = len(source_logits)
+    if head.problem_type == SCORES:
+        return f"{count:,} scores differ by {differences.mean():.2g}, and by {differences.max():.2g} at most."
+
+    problem = make_problem(head.problem_type, head.names, head.has_choices)
+    agrees = problem.guesses(source_logits) == problem.guesses(export_logits)
+    is_unchanged = agrees.reshape(count, -1).all(axis=1)  # A multi-label answer must agree on every label.
+    return (
+        f"{is_unchanged.mean():.1%} of {count:,} answers are unchanged, "
+        f"and the logits differ by {differences.max():.2g} at most."
     )
 
 
-def _compare_answers(head: Head, inputs: dict[str, Any], engine: Engine) -> str:
-    ours, theirs = (each.logits(inputs, 32) for each in (head, Head.load((engine, head.tokenizer))))
-    problem = make_problem(head.problem_type, head.names, head.has_choices)
-    difference = np.abs(ours - theirs).max()
-    if head.problem_type == SCORES:
-        return f"{len(ours):,} scores differ by {np.abs(ours - theirs).mean():.2g}, and by {difference:.2g} at most."
-    same = (problem.guesses(ours) == problem.guesses(theirs)).reshape(len(ours), -1).all(axis=1).mean()
-    return f"{same:.1%} of {len(ours):,} answers are unchanged, and the logits differ by {difference:.2g} at most."
+# Any other model gives an output for each token.
+
+
+def _read_plain_texts(input_file: Any, text_column: str | None) -> list[str]:
+    """Return the first paragraphs of a `.txt` file, or the first texts of a table."""
+    if input_file is None:
+        return sample_sentences("validation")
+
+    is_text_file = isinstance(input_file, str | Path) and format_suffix(Path(input_file)) == ".txt"
+    if is_text_file and not text_column:
+        with open_text(Path(input_file).expanduser(), None) as file:
+            paragraphs = file.read(_MAX_CHARACTERS).split("\n\n")
+        return [" ".join(paragraph.split()) for paragraph in paragraphs]
+
+    table = open_table(input_file, TableOptions(), "the input")
+    roles = {"text": [find_text(table, text_column)]}
+    return [read_texts(place, row, roles)["text"] for place, row in islice(table, MAX_TOKENS)]
 
 
 @torch.no_grad()
-def _compare_tokens(model: Any, rows: list[list[int]], engine: Engine) -> str:
-    losses, same, difference, count = torch.zeros(2), 0, 0.0, sum(map(len, rows))
-    for ids in map(torch.tensor, rows):
-        output, theirs = model(ids[None]), engine(ids[None]).logits[0]
-        ours = output.logits[0] if "logits" in output else torch.cat([output.start_logits, output.end_logits]).T
-        same += int((ours.argmax(dim=-1) == theirs.argmax(dim=-1)).sum())
-        difference = max(difference, float((ours - theirs).abs().max()))
+def _compare_tokens(model: Any, blocks: list[list[int]], engine: Engine) -> str:
+    unchanged = 0
+    max_difference = 0.0
+    source_loss = torch.zeros(())
+    export_loss = torch.zeros(())
+    for block in blocks:
+        ids = torch.tensor(block)
+        source_logits = _token_logits(model, ids)
+        export_logits = engine(ids[None]).logits[0]
+        unchanged += int((source_logits.argmax(dim=-1) == export_logits.argmax(dim=-1)).sum())
+        max_difference = max(max_difference, float((source_logits - export_logits).abs().max()))
         if model.can_generate():
-            losses += torch.stack([F.cross_entropy(x[:-1], ids[1:], reduction="sum") for x in (ours, theirs)])
-    note = f"{same / count:.1%} of {count:,} tokens keep their likeliest output"
-    note += f", and the logits differ by {difference:.2g} at most."
-    before, after = (math.exp(loss / (count - len(rows))) for loss in losses.tolist())
-    return f"{note} The perplexity goes from {before:.2f} to {after:.2f}." if model.can_generate() else note
+            source_loss += F.cross_entropy(source_logits[:-1], ids[1:], reduction="sum")
+            export_loss += F.cross_entropy(export_logits[:-1], ids[1:], reduction="sum")
+
+    tokens = sum(len(block) for block in blocks)
+    note = (
+        f"{unchanged / tokens:.1%} of {tokens:,} tokens keep their likeliest output, "
+        f"and the logits differ by {max_difference:.2g} at most."
+    )
+    if model.can_generate():
+        predicted_tokens = tokens - len(blocks)  # Nothing predicts the first token of a block.
+        before = math.exp(source_loss.item() / predicted_tokens)
+        after = math.exp(export_loss.item() / predicted_tokens)
+        note += f" The perplexity goes from {before:.2f} to {after:.2f}."
+    return note
+
+
+def _token_logits(model: Any, ids: Tensor) -> Tensor:
+    """Return (length, outputs), as an export does. For question answering the outputs are the start and the end."""
+    output = model(ids[None])
+    if "logits" in output:
+        return output.logits[0]
+    return torch.stack([output.start_logits[0], output.end_logits[0]], dim=-1)

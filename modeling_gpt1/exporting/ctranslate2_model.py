@@ -1,8 +1,9 @@
-"""Writes the language model for CTranslate2, whose decoder is GPT-1's once it normalizes after each sum."""
+"""Writes the language model for CTranslate2, whose post-norm Transformer decoder has GPT-1's architecture."""
 
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -10,73 +11,110 @@ from ..loading.engines import vocabulary
 from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..support.extras import import_extra
-from .smoothing import Smoothed
-
-
-def _array(tensor: Tensor) -> Any:
-    return tensor.detach().float().numpy().copy()  # which the library scales in place
-
-
-def _copy(spec: Any, layer: Any) -> None:
-    names = ("gamma", "beta") if isinstance(layer, nn.LayerNorm) else ("weight", "bias")
-    for name, tensor in zip(names, (layer.weight, layer.bias), strict=True):
-        if tensor is not None:
-            setattr(spec, name, _array(tensor))
-
-
-def _fold_in(decoder: Any, smoothed: dict[str, Smoothed]) -> None:
-    """CTranslate2 has no place for the smoothing, so the layers around each projection take on what they can.
-
-    A norm's output also feeds the residual sum. It can be centred, if the branch adds the centre back, but not scaled.
-    """
-    offsets = decoder.position_encodings.encodings  # of what the next projection reads
-    for index, layer in enumerate(decoder.layer):
-        (qkv, out), mlp = layer.self_attention.linear, layer.ffn
-        for name, first, last, norm in (
-            ("attention.qkv_proj", qkv, out, layer.self_attention.layer_norm),
-            ("mlp.up_proj", mlp.linear_0, mlp.linear_1, mlp.layer_norm),
-        ):
-            shift, _, _, first.bias = map(_array, smoothed[f"layers.{index}.{name}"])
-            offsets -= shift
-            if last is out:  # attention averages the values, so they can be centred and scaled
-                centre, scale, out.weight, out.bias = map(_array, smoothed[f"layers.{index}.attention.out_proj"])
-                qkv.weight[-len(scale) :] /= scale[:, None]
-                qkv.bias[-len(scale) :] = (qkv.bias[-len(scale) :] - centre) / scale
-            last.bias += shift
-            offsets = norm.beta
-    shift, scale, decoder.projection.weight, decoder.projection.bias = map(_array, smoothed["lm_head"])
-    norm.gamma, norm.beta = norm.gamma / scale, (norm.beta - shift) / scale  # the last one feeds nothing else
+from .smoothing import SmoothedLinear
 
 
 @torch.no_grad()
-def write_ctranslate2(
-    model: GPT1ForCausalLM, tokenizer: GPT1Tokenizer, folder: Path, smoothed: dict[str, Smoothed] | None
+def write_ctranslate2_model(
+    model: GPT1ForCausalLM, tokenizer: GPT1Tokenizer, folder: Path, smoothed: dict[str, SmoothedLinear]
 ) -> None:
-    """With `smoothed`, in int8."""
-    specs, config = import_extra("ctranslate2", "--format ctranslate2").specs, model.config
+    """Write the model into `folder`, in int8 if there are `smoothed` layers."""
+    specs = import_extra("ctranslate2", "--format ctranslate2").specs
+    config = model.config
     spec = specs.TransformerDecoderModelSpec.from_config(
-        config.num_hidden_layers, config.num_attention_heads, pre_norm=False, activation=specs.Activation.GELUTanh
+        num_layers=config.num_hidden_layers,
+        num_heads=config.num_attention_heads,
+        pre_norm=False,
+        activation=specs.Activation.GELUTanh,
     )
-    decoder = spec.decoder
-    decoder.scale_embeddings = False
-    decoder.embeddings.weight = _array(model.model.embed_tokens.weight)
-    decoder.position_encodings.encodings = _array(model.model.embed_positions.weight)
-    blocks: Any = model.model.layers
-    for theirs, block in zip(decoder.layer, blocks, strict=True):
-        _copy(theirs.self_attention.linear[0], block.attention.qkv_proj)
-        _copy(theirs.self_attention.linear[1], block.attention.out_proj)
-        _copy(theirs.self_attention.layer_norm, block.attention_norm)
-        _copy(theirs.ffn.linear_0, block.mlp.up_proj)
-        _copy(theirs.ffn.linear_1, block.mlp.down_proj)
-        _copy(theirs.ffn.layer_norm, block.mlp_norm)
-    _copy(decoder.projection, model.lm_head)
+    _copy_weights(spec.decoder, model)
     if smoothed:
-        _fold_in(decoder, smoothed)
+        _fold_in_smoothing(spec.decoder, smoothed)
 
     spec.register_vocabulary(vocabulary(tokenizer, config))
     spec.config.layer_norm_epsilon = config.layer_norm_eps
-    for role in ("bos_token", "eos_token", "unk_token"):
-        setattr(spec.config, role, getattr(tokenizer, role))
+    spec.config.bos_token = tokenizer.bos_token
+    spec.config.eos_token = tokenizer.eos_token
+    spec.config.unk_token = tokenizer.unk_token
     spec.validate()
     spec.optimize(quantization="int8" if smoothed else None)
     spec.save(str(folder))
+
+
+def _copy_weights(decoder: Any, model: Any) -> None:
+    decoder.scale_embeddings = False
+    decoder.embeddings.weight = _to_array(model.model.embed_tokens.weight)
+    decoder.position_encodings.encodings = _to_array(model.model.embed_positions.weight)
+    for layer, block in zip(decoder.layer, model.model.layers, strict=True):
+        _copy_linear(layer.self_attention.linear[0], block.attention.qkv_proj)
+        _copy_linear(layer.self_attention.linear[1], block.attention.out_proj)
+        _copy_layer_norm(layer.self_attention.layer_norm, block.attention_norm)
+        _copy_linear(layer.ffn.linear_0, block.mlp.up_proj)
+        _copy_linear(layer.ffn.linear_1, block.mlp.down_proj)
+        _copy_layer_norm(layer.ffn.layer_norm, block.mlp_norm)
+    _copy_linear(decoder.projection, model.lm_head)
+
+
+def _fold_in_smoothing(decoder: Any, smoothed: dict[str, SmoothedLinear]) -> None:
+    """Move as much of the smoothing as possible into the neighbouring layers. CTranslate2 has no operator for it."""
+    # The last term that was added to the hidden states is first the position embeddings, and then a norm's bias.
+    input_bias = decoder.position_encodings.encodings
+    for index, layer in enumerate(decoder.layer):
+        attention = layer.self_attention
+        mlp = layer.ffn
+        qkv_proj, out_proj = attention.linear
+        smoothed_qkv = smoothed[f"layers.{index}.attention.qkv_proj"]
+        smoothed_out = smoothed[f"layers.{index}.attention.out_proj"]
+        smoothed_up = smoothed[f"layers.{index}.mlp.up_proj"]
+
+        # A sublayer's input also feeds the residual sum. So it cannot be scaled, and its shift is added back.
+        _centre_input(input_bias, qkv_proj, smoothed_qkv)
+        _smooth_values(qkv_proj, out_proj, smoothed_out)
+        out_proj.bias += _to_array(smoothed_qkv.shift)
+
+        _centre_input(attention.layer_norm.beta, mlp.linear_0, smoothed_up)
+        mlp.linear_1.bias += _to_array(smoothed_up.shift)
+        input_bias = mlp.layer_norm.beta
+
+    _smooth_output_layer(decoder.layer[-1].ffn.layer_norm, decoder.projection, smoothed["lm_head"])
+
+
+def _centre_input(input_bias: np.ndarray, linear: Any, smoothed: SmoothedLinear) -> None:
+    """Subtract the shift from the bias that comes before a linear layer, and make up for it in the layer's own."""
+    input_bias -= _to_array(smoothed.shift)
+    linear.bias = _to_array(smoothed.bias)
+
+
+def _smooth_values(qkv_proj: Any, out_proj: Any, smoothed: SmoothedLinear) -> None:
+    """Centre and scale the values. Attention only averages them, so this smooths the input of `out_proj`."""
+    shift = _to_array(smoothed.shift)
+    scale = _to_array(smoothed.scale)
+    values = slice(-len(scale), None)  # They follow the queries and the keys.
+    qkv_proj.weight[values] /= scale[:, None]
+    qkv_proj.bias[values] = (qkv_proj.bias[values] - shift) / scale
+    _copy_linear(out_proj, smoothed)
+
+
+def _smooth_output_layer(last_norm: Any, projection: Any, smoothed: SmoothedLinear) -> None:
+    """Centre and scale the output of the last norm, which feeds nothing but the output layer."""
+    shift = _to_array(smoothed.shift)
+    scale = _to_array(smoothed.scale)
+    last_norm.gamma = last_norm.gamma / scale
+    last_norm.beta = (last_norm.beta - shift) / scale
+    _copy_linear(projection, smoothed)
+
+
+def _copy_linear(spec: Any, layer: nn.Linear | SmoothedLinear) -> None:
+    spec.weight = _to_array(layer.weight)
+    if layer.bias is not None:
+        spec.bias = _to_array(layer.bias)
+
+
+def _copy_layer_norm(spec: Any, layer: nn.LayerNorm) -> None:
+    spec.gamma = _to_array(layer.weight)
+    spec.beta = _to_array(layer.bias)
+
+
+def _to_array(tensor: Tensor) -> np.ndarray:
+    # It is a copy because CTranslate2 scales weights in place.
+    return tensor.detach().float().numpy().copy()

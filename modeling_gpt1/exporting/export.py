@@ -1,24 +1,30 @@
-"""`export`: a model for transformers' `OpenAIGPT`, or for an engine, compared with its source."""
+"""`export` writes a model for transformers' own `OpenAIGPT` classes, for ONNX Runtime or for CTranslate2."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
 from ..data.tables.labelled import Rows
 from ..loading.engines import CONFIG_FILE, GENERATOR_FILE, ONNX_FILE, open_export
 from ..loading.models import Model, as_checkpoint, load_config, load_tokenizer, load_weights
-from ..model import architecture_gpt1 as classes
+from ..model import architecture_gpt1
+from ..model.architecture_gpt1 import GPT1ForCausalLM, GPT1Model, GPT1TaskModel
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..support.extras import import_extra
 from ..support.interface import PathLike, refuse, subcommand
 from ..support.outputs import LOCK, claim
-from .comparison import blocks, prepare_comparison, sample_sentences
-from .conversion import write_openai
-from .ctranslate2_model import write_ctranslate2
-from .onnx_generator import write_generator
-from .onnx_graph import write_onnx
+from .comparison import prepare_comparison
+from .ctranslate2_model import write_ctranslate2_model
+from .onnx_generator import write_onnx_generator
+from .onnx_model import write_onnx_model
+from .openai_model import write_openai_model
+from .samples import calibration_rows
 from .smoothing import smooth
+
+_LIBRARIES = {"openai": [], "ctranslate2": ["ctranslate2"], "onnx": ["onnx", "onnxruntime"]}
 
 
 @subcommand()
@@ -31,75 +37,102 @@ def export(
     input_file: Rows | None = None,
     text_column: str | None = None,
 ) -> list[str]:
-    """Write a model for transformers' own OpenAIGPTLMHeadModel, for CTranslate2 or for ONNX Runtime.
+    """Export a model for ONNX Runtime, for CTranslate2, or for transformers' own OpenAIGPTLMHeadModel.
 
-    It returns notes on what is lost and, for an engine, on how far the export differs from its source.
+    It returns notes on what the export loses and, for onnx and ctranslate2, on how far its outputs differ.
 
     Args:
-        model: a folder or a Hub id
-            Or a loaded model or a (model, tokenizer) pair.
-        output_dir: a new or empty folder
-        format: openai, onnx to predict or generate, or ctranslate2 to generate
-        quantization: int8, for an engine
-        input_file: compare on this table or, for a language model, this .txt file
-            Or a DataFrame, a Dataset or a list of rows.
-        text_column: its texts, if not under the name that they had in training or a usual one
+        model: the model to export: a folder or a Hub id
+            In Python, it may also be a loaded model or a (model, tokenizer) pair.
+        output_dir: a new or empty folder for the export
+        format: onnx (predicts and generates), ctranslate2 (generates) or openai (plain transformers)
+        quantization: int8 quantizes the linear layers of an onnx or ctranslate2 export
+        input_file: a table, or a .txt file for a language model, to compare the export on
+            In Python, it may also be a DataFrame, a Dataset or a list of rows.
+        text_column: the column of --input_file with the texts; default: as in training, or a usual name
     """
     if format == "openai":
-        refuse("goes with --format ctranslate2 or onnx", quantization=quantization, input_file=input_file is not None)
-    for library in {"ctranslate2": ["ctranslate2"], "onnx": ["onnx", "onnxruntime"]}.get(format, []):
+        has_input = input_file is not None
+        refuse("goes with --format ctranslate2 or onnx", quantization=quantization, input_file=has_input)
+    for library in _LIBRARIES[format]:
         import_extra(library, f"--format {format}")
     if input_file is None:
         refuse("goes with --input_file", text_column=text_column)
-    with as_checkpoint(model) as source, claim(output_dir, is_writer=True) as folder:
-        folder.check_empty()
-        try:
-            if format == "openai":
-                return write_openai(source, folder.path)
-            return _for_engine(source, folder.path, format, bool(quantization), input_file, text_column)
-        except BaseException:  # half an export would bar the next attempt
-            for path in folder.find("*"):
-                if path.name != LOCK:
-                    shutil.rmtree(path) if path.is_dir() else path.unlink()
-            raise
+
+    with as_checkpoint(model) as checkpoint, _empty_output_folder(output_dir) as folder:
+        if format == "openai":
+            return write_openai_model(checkpoint, folder)
+        return _export_to_engine(
+            checkpoint,
+            folder,
+            format=format,
+            quantize=quantization is not None,
+            input_file=input_file,
+            text_column=text_column,
+        )
 
 
-def _for_engine(source: str, folder: Path, format: str, in_int8: bool, rows: Any, column: str | None) -> list[str]:
-    config = load_config(source)
-    has_token_types = config.token_types and "token_type_ids" in load_tokenizer(source).model_input_names
-    if config.lstm_size or has_token_types:
-        raise ValueError(f"--format {format} is for a Transformer without token types, and this model is not one.")
-    saved = getattr(classes, (config.architectures or [""])[0], classes.GPT1Model)
-    kind = classes.GPT1ForCausalLM if format == "ctranslate2" or saved is classes.GPT1Model else saved
-    has_lost_head = saved not in (kind, classes.GPT1Model)
-    model = load_weights(kind, source, dtype="float32")
-    model.config.architectures = [kind.__name__]
-    tokenizer = load_tokenizer(source, **{"task_tokens": False} if has_lost_head else {})
-    if issubclass(kind, classes.GPT1TaskModel) and config.add_task_tokens:
-        tokenizer.task_tokens = True  # An engine takes the rows as they come, so its tokenizer has to frame them.
-    compare = prepare_comparison(model, tokenizer, rows, column)
+def _export_to_engine(
+    checkpoint: str, folder: Path, *, format: str, quantize: bool, input_file: Any, text_column: str | None
+) -> list[str]:
+    """Load, calibrate, write and compare. Return the notes for the user."""
+    model, tokenizer, has_lost_head = _load_for_engine(checkpoint, format)
+    compare = prepare_comparison(model, tokenizer, input_file, text_column)
+    smoothed = smooth(model, calibration_rows(model, tokenizer)) if quantize else {}
 
-    smoothed = smooth(model, _calibration_rows(tokenizer, config.max_position_embeddings, kind)) if in_int8 else None
-    if format == "onnx":
-        write_onnx(model, folder / ONNX_FILE, smoothed)
-        if kind is classes.GPT1ForCausalLM:
-            write_generator(model, folder / GENERATOR_FILE, smoothed)
+    if format == "ctranslate2":
+        write_ctranslate2_model(model, tokenizer, folder, smoothed)
     else:
-        write_ctranslate2(model, tokenizer, folder, smoothed)
+        write_onnx_model(model, folder / ONNX_FILE, smoothed)
+        if isinstance(model, GPT1ForCausalLM):
+            write_onnx_generator(model, folder / GENERATOR_FILE, smoothed)
     tokenizer.save_pretrained(folder)
     model.config.to_json_file(folder / CONFIG_FILE)
 
-    where = "On sample sentences" if rows is None else "On your rows"
-    notes = [f"{where}, {compare(open_export(str(folder)))}"]
-    if rows is None and in_int8:
-        notes.append("Rows like those that it will serve say more: pass them as --input_file.")
-    return notes + ["The task head is lost: CTranslate2 runs only the language model."] * has_lost_head
+    compared_on = "sample sentences" if input_file is None else "your rows"
+    notes = [f"On {compared_on}, {compare(open_export(str(folder)))}"]
+    if quantize and input_file is None:
+        notes.append("To see what int8 changes on your own data, pass some of it as --input_file.")
+    if has_lost_head:
+        notes.append("The task head is lost: CTranslate2 runs only the language model.")
+    return notes
 
 
-def _calibration_rows(tokenizer: GPT1Tokenizer, limit: int, kind: type) -> list[list[int]]:
-    """Some running text and, for a head, framed pairs."""
-    texts = sample_sentences("train")
-    rows = blocks(tokenizer, texts, limit)
-    if issubclass(kind, classes.GPT1TaskModel):
-        rows += tokenizer(texts[:32], texts[32:64], truncation=True, max_length=limit)["input_ids"]
-    return rows
+def _load_for_engine(checkpoint: str, format: str) -> tuple[Any, GPT1Tokenizer, bool]:
+    """Load the model that the engine will run and its tokenizer, and tell whether that leaves a head behind."""
+    config = load_config(checkpoint)
+    has_token_types = config.token_types and "token_type_ids" in load_tokenizer(checkpoint).model_input_names
+    if config.lstm_size or has_token_types:
+        raise ValueError(f"--format {format} is for a Transformer without token types, and this model is not one.")
+
+    architecture = config.architectures[0] if config.architectures else ""
+    saved_class = getattr(architecture_gpt1, architecture, GPT1Model)
+    has_head = saved_class not in (GPT1Model, GPT1ForCausalLM)
+    keeps_head = has_head and format == "onnx"
+    has_lost_head = has_head and not keeps_head
+
+    model_class = saved_class if keeps_head else GPT1ForCausalLM
+    model = load_weights(model_class, checkpoint, dtype="float32")
+    model.config.architectures = [model_class.__name__]
+
+    tokenizer = load_tokenizer(checkpoint, task_tokens=False) if has_lost_head else load_tokenizer(checkpoint)
+    if isinstance(model, GPT1TaskModel) and config.add_task_tokens:
+        # The PyTorch head adds missing task tokens itself. An engine does not, so its tokenizer must.
+        tokenizer.task_tokens = True
+    return model, tokenizer, has_lost_head
+
+
+@contextmanager
+def _empty_output_folder(output_dir: PathLike) -> Iterator[Path]:
+    """Lock an empty folder, and empty it again on failure, since half an export would block the next attempt."""
+    with claim(output_dir, is_writer=True) as folder:
+        folder.check_empty()
+        try:
+            yield folder.path
+        except BaseException:
+            for path in folder.find("*"):
+                if path.is_dir():
+                    shutil.rmtree(path)
+                elif path.name != LOCK:
+                    path.unlink()
+            raise

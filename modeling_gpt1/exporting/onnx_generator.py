@@ -1,47 +1,70 @@
-"""Writes a language model's step as an ONNX graph: new tokens and a cache in, the next token's logits out.
+"""Writes one step of generation as an ONNX graph, from new tokens and a key-value cache to the next token's logits.
 
-The caller keeps the cache, and gets only what to add to it. A graph that returned all of it would copy it at each step.
+The caller keeps the cache, and the graph returns only the keys and values to append to it. Returning the whole cache
+would copy it at each step. `attention_mask` covers the cache and then `input_ids`.
 """
 
 from pathlib import Path
 from typing import Any
 
 from ..model.architecture_gpt1 import GPT1ForCausalLM
-from .onnx_layers import BOOL, FLOAT, INT64, Layers, Signature, Value
-from .smoothing import Smoothed
+from .onnx_builder import BOOL, FLOAT, INT64, TensorType, Value
+from .onnx_layers import LayerWriter
+from .smoothing import SmoothedLinear
 
-_END = 2**62  # of any slice
+_TO_THE_END = 2**62  # `Slice` clamps an end that lies beyond its axis.
 
 
-def write_generator(model: GPT1ForCausalLM, path: Path, smoothed: dict[str, Smoothed] | None) -> None:
-    """`attention_mask` covers the cache, then `input_ids`. With `smoothed`, the projections are int8."""
-    layers, width, heads = Layers(model, smoothed), model.config.hidden_size, model.config.num_attention_heads
-    inputs: Signature = {"input_ids": (INT64, ["batch", "new"]), "attention_mask": (INT64, ["batch", "past + new"])}
-    outputs: Signature = {"logits": (FLOAT, ["batch", model.config.vocab_size])}
+def write_onnx_generator(model: GPT1ForCausalLM, path: Path, smoothed: dict[str, SmoothedLinear]) -> None:
+    """Write the graph to `path`. The linear layers in `smoothed` are quantized to int8."""
+    config = model.config
+    heads = config.num_attention_heads
+    head_dim = config.hidden_size // heads
+    inputs = {
+        "input_ids": TensorType(INT64, ["batch", "new"]),
+        "attention_mask": TensorType(INT64, ["batch", "past + new"]),
+    }
+    outputs = {"logits": TensorType(FLOAT, ["batch", config.vocab_size])}
+    for layer in range(config.num_hidden_layers):
+        for part in ("key", "value"):
+            inputs[f"past.{layer}.{part}"] = TensorType(FLOAT, ["batch", heads, "past", head_dim])
+            outputs[f"new.{layer}.{part}"] = TensorType(FLOAT, ["batch", heads, "new", head_dim])
 
-    g, rows = layers.g, layers.g.Shape("input_ids")
-    past = g.Sub(g.Shape("attention_mask", start=1), g.Shape("input_ids", start=1))
-    keys = g.Max(g.Sub(g.CumSum("attention_mask", 1), 1), 0)
-    queries = g.Slice(keys, past, [_END], [1])
-    mask = layers.mask(g.Cast("attention_mask", to=BOOL), keys, queries)
-    by_head = g.Concat(rows, [3 * heads, -1], axis=0)
+    writer = _GeneratorWriter(model, smoothed)
+    writer.op.Identity(writer.next_token_logits(), name="logits")
+    writer.op.save(path, inputs, outputs)
 
-    def attend(attention: Any, qkv: Value) -> Value:
-        qkv = g.Transpose(g.Reshape(qkv, by_head), perm=(0, 2, 1, 3))
-        query, old, new = g.Mul(g.Slice(qkv, [0], [heads], [1]), attention.scaling), [], []
-        for part, kind in enumerate(("key", "value"), start=1):
-            name = f"{attention.layer_idx}.{kind}"
-            old.append(f"past.{name}")
-            new.append(g.Slice(qkv, [part * heads], [(part + 1) * heads], [1], name=f"new.{name}"))
-            inputs[old[-1]] = (FLOAT, ["batch", heads, "past", attention.head_dim])
-            outputs[new[-1]] = (FLOAT, ["batch", heads, "new", attention.head_dim])
-        scores = (g.MatMul(query, g.Transpose(key, perm=(0, 1, 3, 2))) for key in (old[0], new[0]))
-        weights = g.Softmax(g.Add(g.Concat(*scores, axis=3), mask))
-        on_old, on_new = g.Slice(weights, [0], past, [3]), g.Slice(weights, past, [_END], [3])
-        mixed = g.Add(g.MatMul(on_old, old[1]), g.MatMul(on_new, new[1]))
-        return g.Reshape(g.Transpose(mixed, perm=(0, 2, 1, 3)), [-1, width])
 
-    h = layers.blocks(g.Reshape("input_ids", [-1]), g.Reshape(queries, [-1]), attend)
-    last = g.Gather(g.Reshape(h, g.Concat(rows, [width], axis=0)), -1, axis=1)
-    g.Identity(layers.linear(model.lm_head, last), name="logits")
-    layers.save(path, inputs, outputs)
+class _GeneratorWriter(LayerWriter):
+    def next_token_logits(self) -> Value:
+        """Append the whole step to the graph."""
+        op = self.op
+        heads = self.config.num_attention_heads
+        hidden_size = self.config.hidden_size
+
+        input_shape = op.Shape("input_ids")  # [batch, new]
+        past_length = op.Sub(op.Shape("attention_mask", start=1), op.Shape("input_ids", start=1))
+        all_positions = self.running_index("attention_mask", axis=1)
+        new_positions = op.Slice(all_positions, past_length, [_TO_THE_END], [1])
+        mask = self.causal_mask(op.Cast("attention_mask", to=BOOL), all_positions, new_positions)
+        qkv_shape = op.Concat(input_shape, [3 * heads, -1], axis=0)
+
+        def attend(attention: Any, qkv: Value) -> Value:
+            layer = attention.layer_idx
+            qkv = op.Transpose(op.Reshape(qkv, qkv_shape), perm=(0, 2, 1, 3))  # (batch, 3 * heads, new, head_dim)
+            query = op.Mul(op.Slice(qkv, [0], [heads], [1]), attention.scaling)
+            new_key = op.Slice(qkv, [heads], [2 * heads], [1], name=f"new.{layer}.key")
+            new_value = op.Slice(qkv, [2 * heads], [3 * heads], [1], name=f"new.{layer}.value")
+
+            # Past and new tokens are multiplied apart, because joining their keys would copy the cache.
+            past_scores = op.MatMul(query, op.Transpose(f"past.{layer}.key", perm=(0, 1, 3, 2)))
+            new_scores = op.MatMul(query, op.Transpose(new_key, perm=(0, 1, 3, 2)))
+            weights = op.Softmax(op.Add(op.Concat(past_scores, new_scores, axis=3), mask))
+            past_weights = op.Slice(weights, [0], past_length, [3])
+            new_weights = op.Slice(weights, past_length, [_TO_THE_END], [3])
+            attended = op.Add(op.MatMul(past_weights, f"past.{layer}.value"), op.MatMul(new_weights, new_value))
+            return op.Reshape(op.Transpose(attended, perm=(0, 2, 1, 3)), [-1, hidden_size])
+
+        hidden = self.backbone(op.Reshape("input_ids", [-1]), op.Reshape(new_positions, [-1]), attend)
+        hidden = op.Reshape(hidden, op.Concat(input_shape, [hidden_size], axis=0))  # (batch, new, hidden_size)
+        return self.linear(self.model.lm_head, op.Gather(hidden, -1, axis=1))

@@ -1,16 +1,23 @@
-"""Evens out the channels that a projection reads, so that eight bits suit them all (SmoothQuant, Xiao et al. 2023)."""
+"""Prepares linear layers for int8 with SmoothQuant (Xiao et al. 2023).
 
+A few channels of a layer's input are far larger than the rest, so no one 8-bit scale suits them all. Smoothing centres
+and rescales each channel, and changes the layer's weight and bias so that its output stays the same.
+"""
+
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-_STRENGTH = 0.5  # the share of a channel's range that moves into the weights
+_MIGRATION_STRENGTH = 0.5  # This share of a channel's range moves into the weights. The paper calls it alpha.
+_MIN_RANGE = 1e-4
 
 
-class Smoothed(NamedTuple):
-    """`linear(x)` is `((x - shift) / scale) @ weight.T + bias`."""
+class SmoothedLinear(NamedTuple):
+    """A linear layer, rewritten as `((x - shift) / scale) @ weight.T + bias`."""
 
     shift: Tensor
     scale: Tensor
@@ -18,27 +25,52 @@ class Smoothed(NamedTuple):
     bias: Tensor
 
 
+class _InputStatistics:
+    """The minimum, maximum and mean of each channel that a layer reads, for each calibration row."""
+
+    def __init__(self) -> None:
+        self.minima: list[Tensor] = []
+        self.maxima: list[Tensor] = []
+        self.means: list[Tensor] = []
+
+    def add(self, batch: Tensor) -> None:
+        (row,) = batch  # (length, channels)
+        self.minima.append(row.amin(dim=0))
+        self.maxima.append(row.amax(dim=0))
+        self.means.append(row.mean(dim=0))
+
+
 @torch.no_grad()
-def smooth(model: Any, rows: Sequence[list[int]]) -> dict[str, Smoothed]:
-    """For each projection of the blocks, and for the output layer, from what they read on these rows of ids."""
-    layers = {name: layer for name, layer in model.model.named_modules() if isinstance(layer, nn.Linear)}
-    seen: dict[str, list[Tensor]] = {name: [] for name in (*layers, "lm_head")}
+def smooth(model: Any, calibration_rows: Sequence[list[int]]) -> dict[str, SmoothedLinear]:
+    """Smooth the backbone's linear layers and any `lm_head`, and return them by name. The model is not changed."""
+    backbone = model.model
+    layers = {name: layer for name, layer in backbone.named_modules() if isinstance(layer, nn.Linear)}
+    statistics: dict[str, _InputStatistics] = defaultdict(_InputStatistics)
 
-    def note(name: str, x: Tensor) -> None:
-        seen[name].append(torch.stack([x[0].amin(dim=0), x[0].amax(dim=0), x[0].mean(dim=0)]))
+    def record_input(name: str, layer: nn.Module, inputs: tuple[Tensor]) -> None:
+        statistics[name].add(inputs[0])
 
-    hooks = [layer.register_forward_pre_hook(lambda _, x, n=name: note(n, x[0])) for name, layer in layers.items()]
-    for ids in rows:
-        note("lm_head", model.model(torch.tensor([ids]), use_cache=False).last_hidden_state)
+    hooks = [layer.register_forward_pre_hook(partial(record_input, name)) for name, layer in layers.items()]
+    for ids in calibration_rows:
+        output = backbone(torch.tensor([ids]), use_cache=False)
+        statistics["lm_head"].add(output.last_hidden_state)
     for hook in hooks:
         hook.remove()
 
-    smoothed = {}
-    for name, layer in (layers | ({"lm_head": model.lm_head} if hasattr(model, "lm_head") else {})).items():
-        lows, highs, means = torch.stack(seen[name]).unbind(1)
-        shift = means.mean(dim=0)
-        reach = torch.maximum(highs.amax(dim=0) - shift, shift - lows.amin(dim=0)).clamp(min=1e-4)
-        scale = reach**_STRENGTH / layer.weight.abs().amax(dim=0).clamp(min=1e-4) ** (1 - _STRENGTH)
-        bias = layer.weight @ shift + (0 if layer.bias is None else layer.bias)
-        smoothed[name] = Smoothed(shift, scale, layer.weight * scale, bias)
-    return smoothed
+    if hasattr(model, "lm_head"):
+        layers["lm_head"] = model.lm_head
+    return {name: _smooth_layer(layer, statistics[name]) for name, layer in layers.items()}
+
+
+def _smooth_layer(layer: nn.Linear, inputs: _InputStatistics) -> SmoothedLinear:
+    shift = torch.stack(inputs.means).mean(dim=0)
+    highest = torch.stack(inputs.maxima).amax(dim=0)
+    lowest = torch.stack(inputs.minima).amin(dim=0)
+    input_range = torch.maximum(highest - shift, shift - lowest).clamp(min=_MIN_RANGE)
+    weight_range = layer.weight.abs().amax(dim=0).clamp(min=_MIN_RANGE)
+    scale = input_range**_MIGRATION_STRENGTH / weight_range ** (1 - _MIGRATION_STRENGTH)
+
+    bias = layer.weight @ shift
+    if layer.bias is not None:
+        bias += layer.bias
+    return SmoothedLinear(shift=shift, scale=scale, weight=layer.weight * scale, bias=bias)

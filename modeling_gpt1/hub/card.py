@@ -1,18 +1,37 @@
-"""Writes a model card from what a checkpoint and its run recorded."""
+"""Makes a model card from a checkpoint's config, and from its run's record and results."""
 
 import hashlib
-import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from huggingface_hub import EvalResult, ModelCardData
+from tabulate import tabulate
+from transformers import AutoConfig
 
 from ..metrics.results import RESULTS
-from ..runs.records import read_record
+from ..runs.records import Record, read_record
 from ..support.files import read_json
+from .snippets import usage_snippet
 
-_SETTINGS = (
+CARD_FILE = "README.md"
+
+# A generated card ends with the hash of its text, which shows later whether anyone has edited it.
+_FOOTER = "\n<!-- gpt1 upload rewrites this card unless you edit it. {hash} -->\n"
+
+_PIPELINE_TAGS = {
+    "GPT1ForCausalLM": "text-generation",
+    "OpenAIGPTLMHeadModel": "text-generation",
+    "GPT1ForSequenceClassification": "text-classification",
+    "GPT1ForMultipleChoice": "multiple-choice",
+    "GPT1ForTokenClassification": "token-classification",
+    "GPT1ForQuestionAnswering": "question-answering",
+}
+_SCORE_KEY = re.compile(
+    r"(?P<split>(eval|test)(_mismatched|_middle|_high)?)"
+    r"_(?P<metric>accuracy|f1|macro_f1|micro_f1|matthews_correlation|pearson|spearmanr|perplexity)"
+)
+_SHOWN_SETTINGS = (
     "learning_rate",
     "lr_scheduler_type",
     "warmup_steps",
@@ -30,10 +49,7 @@ _SETTINGS = (
     "seed",
     "seeds",
 )
-_SCORE = re.compile(
-    r"(eval|test)(_mismatched|_middle|_high)?_(accuracy|(?:m[ai]cro_)?f1|matthews_correlation|pearson|spearmanr|perplexity)"
-)
-_SEAL = re.compile(r"\n<!-- gpt1 upload rewrites this card unless you edit it\. (\w+) -->\n\Z")
+_SHOWN_COUNTS = ("epoch", "train_samples", "train_steps", "train_tokens")
 _LIMITS = """\
 - It reads lower-cased English, {context} tokens at most.
 - GPT-1's released weights were trained on BooksCorpus, a set of unpublished novels. A model repeats the biases of its
@@ -41,123 +57,137 @@ _LIMITS = """\
 - Any score above comes from one run, and says little about other kinds of text."""
 
 
-def _read(path: Path) -> dict[str, Any]:
-    return read_json(path) if path.exists() else {}
+class _Score(NamedTuple):
+    split: str
+    metric: str
+    value: float
+    standard_error: float | None
 
 
-def _plain(text: Any) -> str:
-    """Character references, so that Markdown, HTML and YAML all take a user's text for text."""
+def make_card(folder: Path, repo_id: str, license: str = "mit", revision: str | None = None) -> str:
+    """Return the text of the model card for a checkpoint that goes to `repo_id`."""
+    config = AutoConfig.from_pretrained(folder)
+    saved_config = config.to_diff_dict()  # It leaves out transformers' placeholders for label names.
+    run = read_record(folder) or {}
+    results = read_json(folder / RESULTS) if (folder / RESULTS).exists() else {}
+    scores = _find_scores(results)
+    model_name = repo_id.split("/")[-1]
+    task = _PIPELINE_TAGS.get(config.architectures[0], "feature-extraction")
+
+    metadata = _metadata(run, scores, model_name=model_name, task=task, license=license)
+    blocks = [f"---\n{metadata.to_yaml()}\n---", f"# {_escape(model_name)}", _introduction(run)]
+    if task.endswith("classification") and len(saved_config.get("id2label", {})) > 1:
+        blocks.append(_label_list(saved_config))
+    blocks += ["## Use", f"```python\n{usage_snippet(saved_config, task, repo_id, revision)}\n```"]
+    if scores:
+        blocks += ["## Results", _scores_table(scores)]
+    if run:
+        blocks += ["## Training", _settings_table(run, results)]
+    blocks += ["## Limits", _LIMITS.format(context=config.max_position_embeddings)]
+    return _with_footer("\n\n".join(blocks) + "\n")
+
+
+def is_generated(card: str) -> bool:
+    """Tell whether `make_card` made this card, and nobody has edited it since."""
+    text, _, _ = card.rpartition("\n<!--")
+    return card == _with_footer(text)
+
+
+def read_users_card(folder: Path) -> str | None:
+    """Return the folder's model card, if the user wrote or edited it."""
+    path = folder / CARD_FILE
+    if not path.exists():
+        return None
+    card = path.read_bytes().decode()  # `read_text` would change its line endings.
+    return None if is_generated(card) else card
+
+
+def _with_footer(text: str) -> str:
+    return text + _FOOTER.format(hash=hashlib.sha256(text.encode()).hexdigest()[:12])
+
+
+def _escape(text: Any) -> str:
+    """Replace punctuation with character references, so that no user's text is read as Markdown, HTML or YAML."""
     return re.sub(r"[^\w .,]|_", lambda match: f"&#{ord(match[0])};", str(text))
 
 
-def _seal(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
-
-
-def is_untouched(card: str) -> bool:
-    """We wrote it, and nobody has edited it since."""
-    match = _SEAL.search(card)
-    return match is not None and match[1] == _seal(card[: match.start()])
-
-
-def _snippet(config: dict[str, Any], pipeline: str, location: str) -> str:
-    source = location + (", trust_remote_code=True" if "auto_map" in config else "")
-    if pipeline == "multiple-choice":
-        return (
-            "from transformers import AutoModelForMultipleChoice, AutoTokenizer\n\n"
-            f"tokenizer = AutoTokenizer.from_pretrained({source})\n"
-            f"model = AutoModelForMultipleChoice.from_pretrained({source})\n"
-            'context, choices = "It began to rain.", ["She opened her umbrella.", "She ate her umbrella."]\n'
-            'rows = tokenizer([context] * len(choices), choices, padding=True, return_tensors="pt")\n'
-            "print(model(**{name: values[None] for name, values in rows.items()}).logits.softmax(-1))"
+def _find_scores(results: dict[str, Any]) -> list[_Score]:
+    scores = []
+    for key, value in results.items():
+        match = _SCORE_KEY.fullmatch(key)
+        if match is None:
+            continue
+        error = results.get(f"{key}_stderr")
+        score = _Score(
+            split=match["split"].replace("eval", "validation"),
+            metric=match["metric"],
+            value=round(value, 4),
+            standard_error=None if error is None else round(error, 4),
         )
-    if pipeline == "question-answering":
-        return (
-            "from transformers import AutoModelForQuestionAnswering, AutoTokenizer\n\n"
-            f"tokenizer = AutoTokenizer.from_pretrained({source})\n"
-            f"model = AutoModelForQuestionAnswering.from_pretrained({source})\n"
-            'inputs = tokenizer("What did she open?", "She opened her umbrella.", return_tensors="pt")\n'
-            "start, end = (logits.argmax() for logits in model(**inputs).values())\n"
-            "print(tokenizer.decode(inputs.input_ids[0, start : end + 1]))"
+        scores.append(score)
+    return scores
+
+
+def _metadata(run: Record, scores: list[_Score], *, model_name: str, task: str, license: str) -> ModelCardData:
+    dataset = run.get("dataset")
+    paper_task = run.get("task")
+    eval_results = [
+        EvalResult(
+            task_type=task,
+            dataset_type=dataset or paper_task or "custom",
+            dataset_name=paper_task or dataset or "own data",
+            dataset_split=score.split,
+            metric_type=score.metric,
+            metric_value=score.value,
         )
-    call = '"It was a fine day."'
-    if pipeline == "text-generation":
-        call += ", max_new_tokens=10"
-    elif config.get("symmetric") or "text_pair" in (config.get("input_columns") or {}):
-        call = f'{{"text": {call}, "text_pair": "The sun was out."}}'
-    if config.get("problem_type") == "multi_label_classification":
-        call += ", top_k=None"
-    return f'from transformers import pipeline\n\nmodel = pipeline("{pipeline}", {source})\nprint(model({call}))'
-
-
-def _pipeline(architecture: str) -> str:
-    endings = {"LM": "text-generation", "LMHeadModel": "text-generation", "MultipleChoice": "multiple-choice"}
-    endings |= {"SequenceClassification": "text-classification", "TokenClassification": "token-classification"}
-    endings["QuestionAnswering"] = "question-answering"
-    return next((tag for ending, tag in endings.items() if architecture.endswith(ending)), "feature-extraction")
-
-
-def write_card(folder: Path, repo_id: str, license: str = "mit", revision: str | None = None) -> str:
-    config, run, results = _read(folder / "config.json"), read_record(folder) or {}, _read(folder / RESULTS)
-    pipeline, data_name = _pipeline(config["architectures"][0]), run.get("task") or run.get("dataset") or "own data"
-    scores = [
-        (match[1].replace("eval", "validation") + (match[2] or ""), match[3], round(value, 4))
-        for name, value in results.items()
-        if (match := _SCORE.fullmatch(name))
+        for score in scores
     ]
-    metadata = ModelCardData(
+    return ModelCardData(
         library_name="transformers",
-        pipeline_tag=pipeline,
+        pipeline_tag=task,
         license=license,
         language="en",
         tags=["gpt1"],
         base_model=run.get("base_model"),
-        datasets=[run["dataset"]] if run.get("dataset") else None,
-        model_name=repo_id.split("/")[-1] if scores else None,
-        eval_results=[
-            EvalResult(
-                pipeline,
-                run.get("dataset") or run.get("task") or "custom",
-                data_name,
-                metric,
-                value,
-                dataset_split=split,
-            )
-            for split, metric, value in scores
-        ]
-        or None,
+        datasets=[dataset] if dataset else None,
+        model_name=model_name if scores else None,
+        eval_results=eval_results or None,
     )
 
-    about = "A model of the GPT-1 family (Radford et al. 2018)."
-    if run:
-        verb = "fine-tuned" if run["kind"] == "finetune" else "pre-trained"
-        origin = f" from {_plain(run['base_model'])}" if run["base_model"] else ""
-        about += f" It was {verb}{origin} on {_plain(data_name.replace('own data', 'data of its author'))}."
-    if pipeline.endswith("classification") and len(labels := config.get("id2label", {})) > 1:
-        several = ", of which a text may have several" * (config.get("problem_type") == "multi_label_classification")
-        about += f"\n\nLabels{several}:\n\n" + "\n".join(f"- {index}: {_plain(name)}" for index, name in labels.items())
-    location = json.dumps(repo_id) + (f", revision={json.dumps(revision)}" if revision else "")
-    sections = {"Use": f"```python\n{_snippet(config, pipeline, location)}\n```"}
-    if scores:
-        lines = []
-        for split, metric, value in scores:
-            error = results.get(f"{split.replace('validation', 'eval')}_{metric}_stderr")
-            lines.append(f"| {split} | {metric} | {value} | {'' if error is None else round(error, 4)} |")
-        sections["Results"] = "\n".join(["| Split | Metric | Score | Standard error |", "|---|---|---|---|", *lines])
-    if run:
-        settings = {name: run["settings"][name] for name in _SETTINGS if run["settings"].get(name) is not None}
-        if run["kind"] == "pretrain":
-            settings.pop("lm_loss_weight", None)
-        settings |= {
-            name: results[name] for name in ("epoch", "train_samples", "train_steps", "train_tokens") if name in results
-        }
-        lines = [
-            f"| `{name}` | {value:g} |" if isinstance(value, float) else f"| `{name}` | {value} |"
-            for name, value in settings.items()
-        ]
-        sections["Training"] = "\n".join(["| Setting | Value |", "|---|---|", *lines])
-    sections["Limits"] = _LIMITS.format(context=config.get("max_position_embeddings") or config["n_positions"])
 
-    text = f"---\n{metadata.to_yaml()}\n---\n\n# {_plain(repo_id.split('/')[-1])}\n\n{about}\n"
-    text += "".join(f"\n## {title}\n\n{body}\n" for title, body in sections.items())
-    return f"{text}\n<!-- gpt1 upload rewrites this card unless you edit it. {_seal(text)} -->\n"
+def _introduction(run: Record) -> str:
+    family = "A model of the GPT-1 family (Radford et al. 2018)."
+    if not run:
+        return family
+    trained = "fine-tuned" if run["kind"] == "finetune" else "pre-trained"
+    if run["base_model"]:
+        trained += f" from {_escape(run['base_model'])}"
+    data = run.get("task") or run.get("dataset") or "data of its author"
+    return f"{family} It was {trained} on {_escape(data)}."
+
+
+def _label_list(config: dict[str, Any]) -> str:
+    is_multi_label = config.get("problem_type") == "multi_label_classification"
+    heading = "Labels, of which a text may have several:" if is_multi_label else "Labels:"
+    items = [f"- {index}: {_escape(name)}" for index, name in config["id2label"].items()]
+    return "\n".join([heading, "", *items])
+
+
+def _scores_table(scores: list[_Score]) -> str:
+    headers = ["Split", "Metric", "Score", "Standard error"]
+    return tabulate(scores, headers, tablefmt="github", disable_numparse=True)
+
+
+def _settings_table(run: Record, results: dict[str, Any]) -> str:
+    shown = {name: run["settings"].get(name) for name in _SHOWN_SETTINGS}
+    if run["kind"] == "pretrain":
+        del shown["lm_loss_weight"]  # Every config has one, but only fine-tuning uses it.
+    for name in _SHOWN_COUNTS:
+        shown[name] = results.get(name)
+
+    rows = []
+    for name, value in shown.items():
+        if value is not None:
+            text = f"{value:g}" if isinstance(value, float) else str(value)
+            rows.append([f"`{name}`", text])
+    return tabulate(rows, ["Setting", "Value"], tablefmt="github", disable_numparse=True)

@@ -1,4 +1,4 @@
-"""A tour of the package, on a small bundled set of model-written, model-labelled sentences."""
+"""`demo` tours the package on a small bundled set of model-written, model-labelled sentences."""
 
 import logging
 import tempfile
@@ -16,27 +16,41 @@ from ..training.finetuning import finetune
 
 logger = logging.getLogger(__name__)
 
-_NEW_TEXTS = ["Fry the mushrooms until they are golden.", "Our ferry leaves at dawn.", "Hail is likely this evening."]
+_TRAIN_FILE = Path(__file__).with_name("train.csv")
+_VALIDATION_FILE = Path(__file__).with_name("validation.csv")
+_NEW_TEXTS = [
+    "Fry the mushrooms until they are golden.",
+    "Our ferry leaves at dawn.",
+    "Hail is likely this evening.",
+]
+_PROMPT = "She opened the door and"
 
 
 @subcommand()
 def demo(output_dir: PathLike | None = None, *, model: Model = RELEASED_MODEL) -> dict[str, Any]:
-    """A tour in a few minutes: fine-tune on sentences about four topics, save, reload, predict and continue a prompt.
+    """Try the package in a few minutes: fine-tune a topic classifier, predict with it, and continue a prompt.
 
-    It returns the run's `results`, the `predictions` of the reloaded model, and the generated `text`.
+    It returns the run's `results`, the `predictions` of the saved model, and the generated `text`.
 
     Args:
-        output_dir: keep the fine-tuned model here
-        model: a folder or a Hub id
+        output_dir: a folder to keep the fine-tuned model in; default: it is not kept
+        model: the pre-trained model: a folder or a Hub id
     """
-    train, validation = (Path(__file__).with_name(f"{split}.csv") for split in ("train", "validation"))
-    with tempfile.TemporaryDirectory() as scratch, as_checkpoint(model) as start:
+    with tempfile.TemporaryDirectory() as scratch, as_checkpoint(model) as pretrained:
         folder = output_path(scratch if output_dir is None else output_dir)
+
         logger.info("Fine-tuning on sentences about four topics, written and labelled by a model.")
-        # No epoch is chosen by its score, so the held-out rows judge the model fairly.
         results = finetune(
-            train, folder, validation_file=validation, model=start, eval_strategy="no", save_strategy="no"
+            _TRAIN_FILE,
+            folder,
+            validation_file=_VALIDATION_FILE,
+            model=pretrained,
+            eval_strategy="no",  # No epoch is chosen by its score, so the validation rows judge the model fairly.
+            save_strategy="no",
         )
-        answers = pipeline("text-classification", str(folder))(_NEW_TEXTS)
-        text = generate("She opened the door and", model=start, max_new_tokens=40, seed=42)
-    return {"results": results, "predictions": dict(zip(_NEW_TEXTS, answers, strict=True)), "text": text}
+
+        classifier = pipeline("text-classification", str(folder))
+        predictions = dict(zip(_NEW_TEXTS, classifier(_NEW_TEXTS), strict=True))
+
+        text = generate(_PROMPT, model=pretrained, max_new_tokens=40, seed=42)
+    return {"results": results, "predictions": predictions, "text": text}

@@ -11,7 +11,7 @@ from modeling_gpt1 import (
     GPT1ForTokenClassification,
     GPT1Model,
 )
-from modeling_gpt1.hub.card import is_untouched, write_card
+from modeling_gpt1.hub.card import is_generated, make_card
 from modeling_gpt1.support.files import write_json
 
 from ..tiny import read_json
@@ -20,24 +20,24 @@ from ..tiny import read_json
 def test_the_card_has_the_runs_own_settings_and_scores(run_folder):
     record = read_json(run_folder / "run.json")
     write_json(run_folder / "run.json", record | {"base_model": "user/base", "dataset": "user/remarks"})
-    card = ModelCard(write_card(run_folder, "user/tiny"))
+    card = ModelCard(make_card(run_folder, "user/tiny"))
     expected = {"library_name": "transformers", "pipeline_tag": "text-classification", "license": "mit"}
     assert card.data.to_dict().items() >= (expected | {"base_model": "user/base", "datasets": ["user/remarks"]}).items()
     (accuracy,) = (result for result in card.data.eval_results if result.metric_type == "accuracy")
     assert accuracy.metric_value == round(read_json(run_folder / "all_results.json")["eval_accuracy"], 4)
-    assert all(
-        part in card.text for part in ("| `learning_rate` | 0.0001 |", "| `recipe` | auto |", "64 tokens at most")
-    )
+    unpadded = re.sub(" +", " ", card.text)
+    for part in ("| `learning_rate` | 0.0001 |", "| `recipe` | auto |", "64 tokens at most"):
+        assert part in unpadded
 
 
 def test_a_card_holds_no_local_path(classifier):
-    assert "pytest-" not in write_card(classifier, "user/tiny")
+    assert "pytest-" not in make_card(classifier, "user/tiny")
 
 
 def test_label_names_stay_text(run_folder):
     names = ["a\n---\nlicense: other\n# b", "<script>|`[c](d)`*"]
     write_json(run_folder / "config.json", read_json(run_folder / "config.json") | {"id2label": dict(enumerate(names))})
-    card = ModelCard(write_card(run_folder, "user/tiny"))
+    card = ModelCard(make_card(run_folder, "user/tiny"))
     listed = re.findall(r"^- \d: (.*)$", card.text, re.MULTILINE)
     assert card.data.license == "mit"
     assert not set("".join(listed)) & set("<|`[*")
@@ -45,9 +45,9 @@ def test_label_names_stay_text(run_folder):
 
 
 def test_any_edit_makes_a_card_the_users(base):
-    card = write_card(base, "user/tiny")
-    assert is_untouched(card)
-    assert not any(map(is_untouched, (card.replace("mit", "other"), card + "Thanks.")))
+    card = make_card(base, "user/tiny")
+    assert is_generated(card)
+    assert not any(map(is_generated, (card.replace("mit", "other"), card + "Thanks.")))
 
 
 @pytest.mark.parametrize(

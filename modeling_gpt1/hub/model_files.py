@@ -1,0 +1,87 @@
+"""Finds the files in a folder that make up its model, and checks that they load and run."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.dynamic_module_utils import get_relative_import_files
+
+from ..loading.models import naming_damage
+from ..model import architecture_gpt1
+from ..model.architecture_gpt1 import GPT1ForMultipleChoice
+from ..support.files import read_json
+
+_WEIGHTS = "model.safetensors"
+_SHARD_INDEX = "model.safetensors.index.json"
+_REQUIRED_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
+_OPTIONAL_FILES = ("generation_config.json", "chat_template.jinja", "LICENSE")
+
+
+def list_model_files(folder: Path) -> dict[str, Path]:
+    """Return the files to upload, by name.
+
+    Each has a known name or is one that the checkpoint refers to. No pattern is matched, because the folder may also
+    hold the user's data or secrets.
+    """
+    is_sharded = (folder / _SHARD_INDEX).exists() and not (folder / _WEIGHTS).exists()
+    names = [*_REQUIRED_FILES, _SHARD_INDEX if is_sharded else _WEIGHTS]
+    missing = [name for name in names if not (folder / name).is_file()]
+    if missing:
+        raise FileNotFoundError(f"{folder} has no {', '.join(missing)}. Save the model and its tokenizer there.")
+
+    if is_sharded:
+        names += read_json(folder / _SHARD_INDEX)["weight_map"].values()
+    names += _code_files(folder)
+    names += [name for name in _OPTIONAL_FILES if (folder / name).is_file()]
+    # Only the last part of a path counts, so that no index or config can point outside the folder.
+    own_names = {Path(name).name for name in names}
+    return {name: folder / name for name in sorted(own_names)}
+
+
+def check_model_runs(folder: Path) -> None:
+    """Raise unless the checkpoint loads with all its weights, and gives finite outputs on a short text."""
+    model_class = _model_class(folder)
+    try:
+        with naming_damage(str(folder)):
+            model, loading_info = model_class.from_pretrained(folder, output_loading_info=True)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        ids = tokenizer("a", "b", return_tensors="pt")["input_ids"]
+        if model_class is GPT1ForMultipleChoice:
+            ids = ids[None]  # (batch, choices, length)
+        with torch.inference_mode():
+            output = model(ids)[0]
+    except Exception as error:  # The tokenizers library raises no narrower type.
+        raise ValueError(f"{folder} does not load and run, so nothing was sent: {error}") from error
+
+    missing_weights = sorted(loading_info["missing_keys"])
+    if missing_weights:
+        raise ValueError(f"{folder} lacks the weights {', '.join(missing_weights[:5])}. Nothing was sent.")
+    if len(tokenizer) > model.config.vocab_size:
+        raise ValueError(f"The tokenizer in {folder} has more tokens than the model. Nothing was sent.")
+    if not output.isfinite().all():
+        raise ValueError(f"The model in {folder} gives NaN or infinity. Nothing was sent.")
+
+
+def _code_files(folder: Path) -> list[str]:
+    """Return the Python files that `trust_remote_code=True` needs: those in an `auto_map`, and their imports."""
+    model_map = read_json(folder / "config.json").get("auto_map", {})
+    tokenizer_map = read_json(folder / "tokenizer_config.json").get("auto_map", {})
+    references = [*model_map.values(), *tokenizer_map.get("AutoTokenizer", ())]  # Each is "module.Class" or None.
+    modules = {reference.split(".")[0] for reference in references if reference}
+
+    files = []
+    for module in modules:
+        files.append(f"{module}.py")
+        files += get_relative_import_files(folder / f"{module}.py")
+    return files
+
+
+def _model_class(folder: Path) -> Any:
+    (architecture,) = read_json(folder / "config.json").get("architectures") or [""]
+    if architecture == "OpenAIGPTLMHeadModel":  # `gpt1 export` writes this one.
+        return transformers.OpenAIGPTLMHeadModel
+    if not hasattr(architecture_gpt1, architecture):
+        found = architecture or "model of no known class"
+        raise ValueError(f"{folder} holds a {found}, not a GPT-1. See `gpt1 convert`.")
+    return getattr(architecture_gpt1, architecture)
