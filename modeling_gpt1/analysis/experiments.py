@@ -1,13 +1,11 @@
-"""The paper's tables and its layer sweep: sets of fine-tuning runs, of which the finished ones are skipped."""
+"""Reproduces the paper's results, ablations and layer transfer. Each is a set of fine-tuning runs and a report."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
-
-from matplotlib.figure import Figure
+from typing import Any, Literal, NamedTuple
 
 from ..data.task_data import TaskData
 from ..data.tasks.definitions import GLUE, TASKS, get_task
@@ -17,49 +15,54 @@ from ..runs.records import read_record
 from ..support.interface import PathLike, Positive, refuse, subcommand
 from ..support.outputs import OutputFolder, claim
 from ..training.arguments import FinetuningArguments
+from ..training.finetuning import run_job
 from ..training.initial_model import InitialModel
-from ..training.recipes import Recipe
-from ..training.seeds import check_many_runs, run_seeds
-from ..training.task_run import TaskRun
+from ..training.job import FinetuningJob, Limits
+from ..training.recipes import Recipe, RecipeName
+from ..training.seeds import refuse_single_run_flags, run_on_seeds
 from .figures import plot_beside_paper, plot_layers
 from .report import Row, report_files, write_report
 
 logger = logging.getLogger(__name__)
 
 Variant = Literal["full", "no_auxiliary_loss", "no_pretraining", "frozen", "lstm"]
-ABLATIONS: dict[str, dict[str, Any]] = {
-    "full": {},
-    "no_auxiliary_loss": {"lm_loss_weight": 0.0},
-    "no_pretraining": {"from_scratch": True},
-    "frozen": {"freeze_backbone": True},
-    "lstm": {},
-}
-# The paper's ablation table, in the order of `GLUE`.
+
+# The paper's ablation table has these scores, here in the order of `GLUE`.
 _PAPER_ABLATIONS = {
     "no_auxiliary_loss": (47.9, 92.0, 84.9, 83.2, 69.8, 81.1, 86.9, 54.4),
     "no_pretraining": (18.9, 84.0, 79.4, 30.9, 65.5, 75.7, 71.2, 53.8),
     "lstm": (30.3, 90.5, 83.2, 71.8, 68.1, 73.7, 81.1, 54.6),
 }
+_REPORTS = ("results", "ablations", "transfer")
 
 
-@dataclass
-class _Shared:
-    """The help of the keywords that all three take."""
+@dataclass(frozen=True)
+class _ExperimentOptions:
+    """The options that all three experiments take."""
 
-    model: Model = field(metadata={"help": "a folder or a Hub id\nOr a loaded model, which stays as it is."})
-    data_dir: PathLike = field(metadata={"help": "the folder of the tasks' downloads; default: the Hub's copies"})
-    max_train_samples: int = field(metadata={"help": "for a trial, train on this many random rows"})
-    max_eval_samples: int = field(metadata={"help": "for a trial, score this many of each other split"})
+    model: Model = field(
+        metadata={
+            "help": "the model to start from: a folder or a Hub id\n"
+            "In Python, also a loaded model, which is not changed."
+        }
+    )
+    data_dir: PathLike | None = field(
+        metadata={"help": "the folder with the tasks' official downloads; default: use the Hub's copies"}
+    )
+    max_train_samples: int | None = field(
+        metadata={"help": "train on at most this many random rows, for a quick trial"}
+    )
+    max_eval_samples: int | None = field(metadata={"help": "score at most this many random rows of each other split"})
 
 
-@subcommand(_Shared, training=FinetuningArguments, task="tasks")
+@subcommand(_ExperimentOptions, training=FinetuningArguments, task="tasks")
 def reproduce(
     output_dir: PathLike,
     *,
     tasks: Sequence[str] | None = None,
     seeds: Sequence[int] | None = None,
     intermediate_task: str | None = None,
-    recipe: Recipe = "paper",
+    recipe: RecipeName = "paper",
     fit_head: bool | None = None,
     model: Model = RELEASED_MODEL,
     data_dir: PathLike | None = None,
@@ -67,32 +70,36 @@ def reproduce(
     max_eval_samples: Positive | None = None,
     **training: Any,
 ) -> list[Row]:
-    """Fine-tune on the paper's tasks, and set the scores beside the paper's. Finished runs are skipped.
+    """Fine-tune on the paper's tasks, and compare the scores with the paper's. Finished runs are skipped.
 
     It returns the rows of `results.json`. Further keywords are those of `FinetuningArguments`.
 
     Args:
-        output_dir: for the table, its chart, and a folder for each run
-        tasks: default: all twelve
-        seeds: run each task on these, and give the mean and the spread
-        intermediate_task: also run each task from a model trained on this one, such as mnli
-        recipe: paper, or auto, which `finetune` takes for your own tables
-        fit_head: first fit the linear layer alone; default: with --recipe auto
+        output_dir: the folder for the table, its chart and the runs
+        tasks: the tasks to run; default: all twelve
+        seeds: run each task with each of these seeds, and report the mean and the spread
+        intermediate_task: also run each task from a model fine-tuned on this one, such as mnli
+        recipe: paper, or auto, which `finetune` uses for your own tables
+        fit_head: fit the linear layer alone before training; default: on with --recipe auto
     """
-    tasks, first = list(dict.fromkeys(tasks or TASKS)), intermediate_task
-    with _experiment("results", [*tasks, *filter(None, [first])], locals()) as experiment:
-        experiment.check([(task, "full", {}) for task in experiment.runs])
-        rows = [row for task in tasks for row in experiment.run(task, "full", seeds)]
-        if first:
-            experiment.run(first, "full", seeds)
-            rows, start = [{"variant": None} | row for row in rows], str(experiment.folder.path / first)
-            for task in (task for task in tasks if task != first):
-                later = experiment.run(task, f"after_{first}", seeds, model=start)
-                rows += [{"variant": f"after {first}"} | row for row in later]
-        return experiment.report(rows, plot_beside_paper)
+    options = _ExperimentOptions(model, data_dir, max_train_samples, max_eval_samples)
+    tasks = _unique(tasks or list(TASKS))
+    all_tasks = [*tasks, intermediate_task] if intermediate_task else tasks
+    chosen_recipe = Recipe(recipe, fit_head=fit_head)
+
+    with _open_experiment(output_dir, "results", all_tasks, options, training, chosen_recipe) as experiment:
+        experiment.check([_Trial(task) for task in experiment.jobs])
+        rows = []
+        for task in tasks:
+            rows += experiment.run(_Trial(task), seeds)
+        if intermediate_task:
+            rows = [{"variant": None, **row} for row in rows]
+            rows += _run_after(experiment, intermediate_task, tasks, seeds)
+        write_report(experiment.folder, "results", rows, plot_beside_paper(rows))
+    return rows
 
 
-@subcommand(_Shared, training=FinetuningArguments, task="tasks")
+@subcommand(_ExperimentOptions, training=FinetuningArguments, task="tasks")
 def ablate(
     output_dir: PathLike,
     *,
@@ -105,37 +112,36 @@ def ablate(
     max_eval_samples: Positive | None = None,
     **training: Any,
 ) -> list[Row]:
-    """Run the paper's ablations, and set the scores beside the paper's. Finished runs are skipped.
+    """Run the paper's ablations, and compare the scores with the paper's. Finished runs are skipped.
 
     It returns the rows of `ablations.json`. Further keywords are those of `FinetuningArguments`.
 
     Args:
-        output_dir: for the table, its chart, and a folder for each run
-        tasks: default: the paper's eight from GLUE
-        variants: full, no_auxiliary_loss, no_pretraining, frozen, lstm; default: all
-        lstm_model: for the lstm variant: the result of `gpt1 pretrain --config lstm`
+        output_dir: the folder for the table, its chart and the runs
+        tasks: the tasks to run; default: the paper's eight from GLUE
+        variants: any of full, no_auxiliary_loss, no_pretraining, frozen and lstm; default: all
+        lstm_model: the model for the lstm variant, made by `gpt1 pretrain --config lstm`
     """
-    lstm = lstm_model and locate(lstm_model, "--lstm_model")
-    variants = variants or [name for name in ABLATIONS if name != "lstm" or lstm]  # type: ignore[misc]
-    if "lstm" not in variants:
-        refuse("is for the variant lstm", lstm_model=lstm_model)
-    elif not (lstm and load_config(lstm).lstm_size):
-        raise ValueError("The lstm variant needs --lstm_model, the result of `gpt1 pretrain --config lstm`.")
-    with _experiment("ablations", tasks or GLUE, locals()) as experiment:
-        changes: dict[str, Any] = ABLATIONS | {"lstm": {"model": lstm}}
-        plan: _Plan = [
-            (task, variant, changes[variant]) for task in experiment.runs for variant in dict.fromkeys(variants)
-        ]
+    options = _ExperimentOptions(model, data_dir, max_train_samples, max_eval_samples)
+    ablations = _choose_ablations(variants, lstm_model)
+
+    with _open_experiment(output_dir, "ablations", tasks or GLUE, options, training, Recipe()) as experiment:
+        trials = []
+        for task in experiment.jobs:
+            trials += [_Trial(task, variant, changes) for variant, changes in ablations.items()]
+        experiment.check(trials)
+
         rows = []
-        for task, variant, change in experiment.check(plan):
-            row = experiment.run(task, variant, **change)[0]
-            if variant != "full":
-                row["paper (test)"] = dict(zip(GLUE, _PAPER_ABLATIONS.get(variant, ()), strict=False)).get(task)
-            rows.append({"task": task, "variant": variant} | row)
-        return experiment.report(rows, plot_beside_paper)
+        for trial in trials:
+            row = experiment.run(trial)[0]
+            if trial.variant != "full":
+                row["paper (test)"] = _paper_ablation_score(trial)
+            rows.append({"task": trial.task, "variant": trial.variant, **row})
+        write_report(experiment.folder, "ablations", rows, plot_beside_paper(rows))
+    return rows
 
 
-@subcommand(_Shared, training=FinetuningArguments, task="tasks")
+@subcommand(_ExperimentOptions, training=FinetuningArguments, task="tasks")
 def transfer(
     output_dir: PathLike,
     *,
@@ -152,81 +158,183 @@ def transfer(
     It returns the rows of `transfer.json`. Further keywords are those of `FinetuningArguments`.
 
     Args:
-        output_dir: for the table, its chart, and a folder for each run
-        tasks: default: mnli and race, as in the paper
-        layers: numbers of blocks; default: each from 0 to all
+        output_dir: the folder for the table, its chart and the runs
+        tasks: the tasks to run; default: mnli and race, as in the paper
+        layers: the numbers of pre-trained blocks to try; default: every number from 0 to all
     """
-    with _experiment("transfer", tasks or ["mnli", "race"], locals()) as experiment:
-        depth = load_config(next(iter(experiment.runs.values())).start.model).num_hidden_layers
-        if not all(0 <= blocks <= depth for blocks in layers or ()):
+    options = _ExperimentOptions(model, data_dir, max_train_samples, max_eval_samples)
+    tasks = tasks or ["mnli", "race"]
+
+    with _open_experiment(output_dir, "transfer", tasks, options, training, Recipe()) as experiment:
+        depth = load_config(experiment.checkpoint).num_hidden_layers
+        block_counts = sorted(set(layers or range(depth + 1)))
+        if block_counts[0] < 0 or block_counts[-1] > depth:
             raise ValueError(f"--layers must be 0 to {depth}, the model's blocks.")
-        plan = [
-            (task, "full" if blocks == depth else f"{blocks}_blocks", {"transfer_layers": blocks})
-            for task in experiment.runs
-            for blocks in sorted(set(layers or range(depth + 1)))
-        ]
+
+        trials = []
+        for task in experiment.jobs:
+            for blocks in block_counts:
+                variant = "full" if blocks == depth else f"{blocks}_blocks"
+                trials.append(_Trial(task, variant, {"transfer_layers": blocks}))
+        experiment.check(trials)
+
         rows = []
-        for task, variant, change in experiment.check(plan):
-            row = experiment.run(task, variant, **change)[0]
-            rows.append({"task": task, "blocks": change["transfer_layers"]} | row | {"paper (test)": None})
-        return experiment.report(rows, plot_layers)
+        for trial in trials:
+            row = experiment.run(trial)[0]
+            row["paper (test)"] = None
+            rows.append({"task": trial.task, "blocks": trial.changes["transfer_layers"], **row})
+        write_report(experiment.folder, "transfer", rows, plot_layers(rows))
+    return rows
 
 
-_Plan = list[tuple[str, str, dict[str, Any]]]  # each run's task, variant and changes to the initial model
+class _Trial(NamedTuple):
+    """One run of an experiment. `changes` are the fields of `InitialModel` that make it a variant."""
+
+    task: str
+    variant: str = "full"
+    changes: Mapping[str, Any] = {}
 
 
 @dataclass(frozen=True)
 class _Experiment:
-    """A run lives in `folder/TASK`, or `TASK-VARIANT`."""
+    """A locked folder, and the unchanged job of each task. Experiments in one folder share their `full` runs."""
 
-    name: str
     folder: OutputFolder
-    runs: Mapping[str, TaskRun]
+    checkpoint: str
+    jobs: Mapping[str, FinetuningJob]
 
-    def check(self, plan: _Plan) -> _Plan:
-        for task, variant, changes in plan:
-            self._changed(task, changes).check(self._path(task, variant))
-        return plan
+    def check(self, trials: Sequence[_Trial]) -> None:
+        """Raise now for a mistake that would stop a later trial."""
+        for trial in trials:
+            self._job_of(trial).check(self.path_of(trial))
 
-    def run(self, task: str, variant: str, seeds: Sequence[int] | None = None, **changes: Any) -> list[Row]:
-        """A row for each of the task's scores: on the test split if that has labels, else on validation."""
-        run, path = self._changed(task, changes), self._path(task, variant)
-        logger.info(f"\n{task}, {variant}: {path}")
-        results, rows = run.run(path) if seeds is None else run_seeds(run, seeds, path), []
-        for part, paper in TASKS[task].paper.items():
-            test, validation = ("_".join(filter(None, (x, part, run.data.metric))) for x in ("test", "eval"))
-            split, key = ("test", test) if test in results else ("validation", validation)
-            if key in results:
-                score, error, spread = (results.get(key + end) for end in ("_mean" if seeds else "", "_stderr", "_std"))
-                points = {"score": score, "standard error": error, "spread of seeds": spread}
-                row: Row = {"task": f"{task} {part}".strip(), "metric": run.data.metric, "split": split}
-                row |= {name: value and 100 * value for name, value in points.items()}
-                row |= {"runs": results.get("seeds", 1), "paper (test)": paper}
-                rows.append(row | {"trained on": results["train_samples"], "epochs": float(results["epoch"])})
-        return rows
+    def run(self, trial: _Trial, seeds: Sequence[int] | None = None) -> list[Row]:
+        """Run a trial unless it is finished, and return its rows of the report."""
+        job = self._job_of(trial)
+        path = self.path_of(trial)
+        logger.info(f"\n{trial.task}, {trial.variant}: {path}")
+        results = run_job(job, path) if seeds is None else run_on_seeds(run_job, job, path, seeds)
+        return _report_rows(trial.task, job.data.metric, results)
 
-    def report(self, rows: list[Row], plot: Callable[[list[Row]], Figure]) -> list[Row]:
-        write_report(self.folder, self.name, rows, plot(rows))
-        return rows
+    def path_of(self, trial: _Trial) -> Path:
+        name = trial.task if trial.variant == "full" else f"{trial.task}-{trial.variant}"
+        return self.folder.path / name
 
-    def _changed(self, task: str, changes: dict[str, Any]) -> TaskRun:
-        return replace(self.runs[task], start=replace(self.runs[task].start, **changes))
-
-    def _path(self, task: str, variant: str) -> Path:
-        return self.folder.path / (task if variant == "full" else f"{task}-{variant}")
+    def _job_of(self, trial: _Trial) -> FinetuningJob:
+        job = self.jobs[trial.task]
+        return replace(job, initial_model=replace(job.initial_model, **trial.changes))
 
 
 @contextmanager
-def _experiment(name: str, tasks: Sequence[str], keywords: Mapping[str, Any]) -> Iterator[_Experiment]:
-    """All the data is read here, so that a missing file does not stop the work hours later."""
+def _open_experiment(
+    output_dir: PathLike,
+    report: str,
+    tasks: Sequence[str],
+    options: _ExperimentOptions,
+    flags: Mapping[str, Any],
+    recipe: Recipe,
+) -> Iterator[_Experiment]:
+    """Lock the folder and read all the data, so that a missing file does not stop the work hours later."""
     for task in tasks:
-        get_task(task)
-    check_many_runs(keywords["training"])
-    shared = {key: keywords[key] for key in ("training", "max_train_samples", "max_eval_samples")}
-    shared |= {key: keywords[key] for key in ("recipe", "fit_head") if key in keywords}
-    with as_checkpoint(keywords["model"]) as model, claim(keywords["output_dir"]) as folder:
-        if any(read_record(path) for task in TASKS for path in folder.find(task, f"{task}-*")):
-            folder.adopt(*(file for each in ("results", "ablations", "transfer") for file in report_files(each)))
-        folder.check(*report_files(name))
-        data = {task: TaskData.from_task(task, keywords["data_dir"]) for task in dict.fromkeys(tasks)}
-        yield _Experiment(name, folder, {task: TaskRun(data[task], InitialModel(model), **shared) for task in data})
+        get_task(task)  # It raises for an unknown name.
+    refuse_single_run_flags(flags)
+    limits = Limits(max_train_samples=options.max_train_samples, max_eval_samples=options.max_eval_samples)
+
+    with as_checkpoint(options.model) as checkpoint, claim(output_dir) as folder:
+        if _holds_runs(folder):
+            # The reports beside our runs are ours, even if the folder has no ledger to say so.
+            for name in _REPORTS:
+                folder.adopt(*report_files(name))
+        folder.check(*report_files(report))
+
+        jobs = {}
+        for task in _unique(tasks):
+            data = TaskData.from_task(task, options.data_dir)
+            jobs[task] = FinetuningJob(data, InitialModel(checkpoint), recipe=recipe, limits=limits, flags=flags)
+        yield _Experiment(folder, checkpoint, jobs)
+
+
+def _holds_runs(folder: OutputFolder) -> bool:
+    return any(read_record(path) for task in TASKS for path in folder.find(task, f"{task}-*"))
+
+
+def _run_after(
+    experiment: _Experiment, intermediate_task: str, tasks: Sequence[str], seeds: Sequence[int] | None
+) -> list[Row]:
+    """Fine-tune on the intermediate task, and then on each other task from that model."""
+    first = _Trial(intermediate_task)
+    experiment.run(first, seeds)
+    changes = {"checkpoint": str(experiment.path_of(first))}
+
+    rows = []
+    for task in tasks:
+        if task == intermediate_task:
+            continue
+        for row in experiment.run(_Trial(task, f"after_{intermediate_task}", changes), seeds):
+            rows.append({"variant": f"after {intermediate_task}", **row})
+    return rows
+
+
+def _choose_ablations(variants: Sequence[str] | None, lstm_model: PathLike | None) -> dict[str, dict[str, Any]]:
+    """Return how each of the wanted variants changes the initial model."""
+    ablations: dict[str, dict[str, Any]] = {
+        "full": {},
+        "no_auxiliary_loss": {"lm_loss_weight": 0.0},
+        "no_pretraining": {"from_scratch": True},
+        "frozen": {"freeze_backbone": True},
+    }
+    if lstm_model:
+        ablations["lstm"] = {"checkpoint": locate(lstm_model, "--lstm_model")}
+    variants = variants or list(ablations)
+
+    if "lstm" not in variants:
+        refuse("is for the variant lstm", lstm_model=lstm_model)
+    elif not lstm_model or not load_config(ablations["lstm"]["checkpoint"]).lstm_size:
+        raise ValueError("The lstm variant needs --lstm_model, the result of `gpt1 pretrain --config lstm`.")
+    return {variant: ablations[variant] for variant in variants}
+
+
+def _paper_ablation_score(trial: _Trial) -> float | None:
+    if trial.variant not in _PAPER_ABLATIONS or trial.task not in GLUE:
+        return None
+    return _PAPER_ABLATIONS[trial.variant][GLUE.index(trial.task)]
+
+
+def _report_rows(task: str, metric: str, results: Mapping[str, Any]) -> list[Row]:
+    """Make a row for each score that the paper reports: on the test split if it has labels, else on validation."""
+    rows = []
+    # Some tasks have scores for their parts too, such as RACE's middle and high school questions.
+    for part, paper_score in TASKS[task].paper.items():
+        name = f"{part}_{metric}" if part else metric
+        if f"test_{name}" in results:
+            split = "test"
+            key = f"test_{name}"
+        elif f"eval_{name}" in results:
+            split = "validation"
+            key = f"eval_{name}"
+        else:
+            continue
+
+        score_key = f"{key}_mean" if "seeds" in results else key
+        row = {
+            "task": f"{task} {part}".strip(),
+            "metric": metric,
+            "split": split,
+            "score": _as_points(results.get(score_key)),
+            "standard error": _as_points(results.get(f"{key}_stderr")),
+            "spread of seeds": _as_points(results.get(f"{key}_std")),
+            "runs": results.get("seeds", 1),
+            "paper (test)": paper_score,
+            "trained on": results["train_samples"],
+            "epochs": float(results["epoch"]),
+        }
+        rows.append(row)
+    return rows
+
+
+def _as_points(score: float | None) -> float | None:
+    return None if score is None else 100 * score
+
+
+def _unique(names: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(names))

@@ -1,1 +1,1 @@
-"""A run's folder: its record, its checkpoints, and the migration of stored runs."""
+"""A run's folder: its record, its lock and its checkpoints, and the migration of runs that earlier releases stored."""

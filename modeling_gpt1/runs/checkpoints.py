@@ -1,4 +1,4 @@
-"""A run's `checkpoint-N` folders. Of what they hold, only what Trainer wrote is ever removed."""
+"""Finds, checks and removes a run's `checkpoint-N` folders. Only the files that Trainer wrote are ever removed."""
 
 import json
 import os
@@ -9,89 +9,130 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..loading.models import check_files
+from .migrations import outdated_checkpoint_files
 
+TRAINER_STATE = "trainer_state.json"
+
+# Trainer writes these for the final model, and into every checkpoint.
 MODEL_FILES = (
-    *("config.json", "generation_config.json", "model.safetensors", "model.safetensors.index.json"),
-    *("model-*-of-*.safetensors", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"),
-    *("training_args.bin", "trainer_state.json"),
+    "config.json",
+    "generation_config.json",
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "model-*-of-*.safetensors",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+    "training_args.bin",
+    TRAINER_STATE,
 )
-_STATE_FILES = (
-    *("optimizer.pt", "scheduler.pt", "scaler.pt", "rng_state*.pth", "*_gpt1.py"),
-    *("adapter_config.json", "adapter_model.safetensors"),
-    *("pytorch_model_fsdp*", "optimizer.bin", "optimizer_0", "global_step*", "latest", "zero_to_fp32.py"),  # sharded
-)
-_FORMAT_1_CODE = """
-    auto_gpt1 backbone causal_lm config cpu heads lm_head lstm
-    packing positions pretrained released standalone text_rules tokenizer
-"""
+_RESUMING_FILES = ("optimizer.pt", "scheduler.pt", "scaler.pt", "rng_state*.pth")
+_CODE_FILES = ("*_gpt1.py",)
+_ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
+_FSDP_FILES = ("pytorch_model_fsdp*", "optimizer.bin", "optimizer_0")
+_DEEPSPEED_FILES = ("global_step*", "latest", "zero_to_fp32.py")
 
 
 def list_checkpoints(folder: str | os.PathLike[str]) -> list[Path]:
-    """Oldest first."""
-    named = Path(folder).glob("checkpoint-*")
-    return sorted((path for path in named if path.name.removeprefix("checkpoint-").isdecimal()), key=step_of)
+    """Return the folders that are named as checkpoints, oldest first."""
+    paths = Path(folder).glob("checkpoint-*")
+    numbered = [path for path in paths if path.name.removeprefix("checkpoint-").isdecimal()]
+    return sorted(numbered, key=step_of)
+
+
+def complete_checkpoints(folder: Path) -> list[Path]:
+    """Return the checkpoints that were saved to the end, oldest first. Any other folder may be the user's."""
+    return [path for path in list_checkpoints(folder) if is_complete(path)]
 
 
 def step_of(checkpoint: str | os.PathLike[str]) -> int:
+    """Return the number in a checkpoint's name."""
     return int(Path(checkpoint).name.removeprefix("checkpoint-"))
 
 
-def is_complete(checkpoint: Path, processes: int | None) -> bool:
-    """Trainer writes its state last, but the other processes write their random states in their own time."""
+def is_complete(checkpoint: Path, world_size: int | None = None) -> bool:
+    """Tell whether a checkpoint was saved to the end, by `world_size` processes if that is known."""
+    # The first process writes the trainer's state last.
     try:
-        step = json.loads((checkpoint / "trainer_state.json").read_bytes())["global_step"]
+        step = json.loads((checkpoint / TRAINER_STATE).read_bytes())["global_step"]
     except (OSError, ValueError, KeyError, TypeError):
         return False
-    states = list(checkpoint.glob("rng_state*.pth"))
-    if states and processes:  # any others are left from an attempt with another number
-        names = [f"rng_state_{rank}.pth" for rank in range(processes)] if processes > 1 else ["rng_state.pth"]
-        states = [checkpoint / name for name in names]
-    return all(map(zipfile.is_zipfile, states)) and checkpoint.name == f"checkpoint-{step}"
+    if checkpoint.name != f"checkpoint-{step}":
+        return False
+    # The other processes write their random states in their own time.
+    return all(zipfile.is_zipfile(path) for path in _random_states(checkpoint, world_size))
 
 
-def check(checkpoint: Path, with_optimizer: bool) -> None:
-    """Raise for a file that was damaged after it was saved."""
+def _random_states(checkpoint: Path, world_size: int | None) -> list[Path]:
+    """Return the files that must be whole. An attempt with more processes may have left others."""
+    found = list(checkpoint.glob("rng_state*.pth"))
+    if not found or world_size is None:
+        return found
+    if world_size == 1:
+        return [checkpoint / "rng_state.pth"]
+    return [checkpoint / f"rng_state_{rank}.pth" for rank in range(world_size)]
+
+
+def check_model(checkpoint: Path) -> None:
+    """Raise if the checkpoint's model was damaged after it was saved."""
     try:
         check_files(checkpoint)
-        for path in (checkpoint / name for name in ("optimizer.pt", "scheduler.pt") if with_optimizer):
-            if path.exists() and not zipfile.is_zipfile(path):
-                raise ValueError(f"{path} is damaged.")
     except ValueError as error:
-        raise ValueError(f"{str(error).rstrip('.')}. Delete {checkpoint} to go on without it.") from error
-    if with_optimizer and not any(any(checkpoint.glob(name)) for name in ("optimizer*", "global_step*")):
+        cause = str(error).rstrip(".")
+        raise ValueError(f"{cause}. Delete {checkpoint} to go on without it.") from error
+
+
+def check_optimizer(checkpoint: Path) -> None:
+    """Raise if the checkpoint's optimizer or scheduler is missing or damaged."""
+    for path in (checkpoint / "optimizer.pt", checkpoint / "scheduler.pt"):
+        if path.exists() and not zipfile.is_zipfile(path):
+            raise ValueError(f"{path} is damaged. Delete {checkpoint} to go on without it.")
+
+    # DeepSpeed keeps the optimizer in a folder named for the step.
+    has_optimizer = any(checkpoint.glob("optimizer*")) or any(checkpoint.glob("global_step*"))
+    if not has_optimizer:
         raise ValueError(
             f"{checkpoint} has no optimizer.pt, as with --save_only_model, and cannot resume. Use another --output_dir."
         )
 
 
-def remove(checkpoint: Path) -> None:
-    """A file of the user's stays, and with it the folder."""
+def remove_checkpoint(checkpoint: Path) -> None:
+    """Remove what Trainer wrote. A file that the user added stays, and so does the folder."""
     if checkpoint.is_symlink():
         return
-    patterns = ["trainer_state.json", *MODEL_FILES, *_STATE_FILES]  # the first, so that no part passes for the whole
-    if (checkpoint / "text_rules.py").exists():
-        patterns += [f"{name}.py" for name in _FORMAT_1_CODE.split()]
-    if (card := checkpoint / "README.md").is_file() and b"library_name: peft" in card.read_bytes():
-        patterns.append(card.name)
-    for path in (path for pattern in patterns for path in checkpoint.glob(pattern)):
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink()
+    for pattern in _trainers_files(checkpoint):
+        for path in checkpoint.glob(pattern):
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
     with suppress(OSError):
         checkpoint.rmdir()
 
 
-def remove_all(folder: Path) -> None:
-    """Remove a finished run's checkpoints. A folder that only has such a name may be the user's, and stays."""
-    for path in list_checkpoints(folder):
-        if is_complete(path, None):
-            remove(path)
+def _trainers_files(checkpoint: Path) -> list[str]:
+    patterns = [
+        TRAINER_STATE,  # It goes first, so that a half-removed checkpoint is not taken for a complete one.
+        *MODEL_FILES,
+        *_RESUMING_FILES,
+        *_CODE_FILES,
+        *_ADAPTER_FILES,
+        *_FSDP_FILES,
+        *_DEEPSPEED_FILES,
+        *outdated_checkpoint_files(checkpoint),
+    ]
+    readme = checkpoint / "README.md"
+    if readme.is_file() and b"library_name: peft" in readme.read_bytes():
+        patterns.append(readme.name)
+    return patterns
 
 
-def rotate(folder: Path, limit: int | None, needed: Collection[str]) -> None:
-    """Remove the oldest beyond `limit`, but none of the names that are `needed`."""
-    saved = [path for path in list_checkpoints(folder) if is_complete(path, None)]
-    spare = [path for path in saved if path.name not in needed]
-    for path in spare[: max(0, len(saved) - limit) if limit else 0]:
-        remove(path)
+def remove_oldest(folder: Path, limit: int | None, keep: Collection[str]) -> None:
+    """Remove the oldest checkpoints until `limit` are left, but none whose name is in `keep`."""
+    if not limit:
+        return
+    saved = complete_checkpoints(folder)
+    excess = max(0, len(saved) - limit)
+    removable = [path for path in saved if path.name not in keep]
+    for path in removable[:excess]:
+        remove_checkpoint(path)

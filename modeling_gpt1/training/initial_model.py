@@ -21,9 +21,13 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class InitialModel:
-    """What is taken from the checkpoint `model`, and what of it trains. `finetune` explains the fields."""
+    """What is taken from a checkpoint, and what of it is trained. `finetune` explains the options.
 
-    model: str
+    Args:
+        checkpoint: A folder or a Hub id.
+    """
+
+    checkpoint: str
     lm_loss_weight: float | None = None
     transfer_layers: int | None = None
     from_scratch: bool = False
@@ -31,72 +35,112 @@ class InitialModel:
     lora_rank: int | None = None
 
     def __post_init__(self) -> None:
-        if not 0 <= (self.lm_loss_weight or 0) < math.inf:
+        if self.lm_loss_weight is not None and not 0 <= self.lm_loss_weight < math.inf:
             raise ValueError(f"--lm_loss_weight must be 0 or more, not {self.lm_loss_weight}.")
         if self.from_scratch:
             refuse("does not go with --from_scratch, which transfers nothing", transfer_layers=self.transfer_layers)
-        if self.freeze_backbone:
-            refuse(
-                "reaches only the backbone, which --freeze_backbone fixes", lm_loss_weight=self.lm_loss_weight or None
-            )
-        config = load_config(self.model)
-        if not 0 <= (self.transfer_layers or 0) <= config.num_hidden_layers:
+        if self.freeze_backbone and self.lm_loss_weight:
+            raise ValueError("--lm_loss_weight reaches only the backbone, which --freeze_backbone fixes.")
+
+        config = load_config(self.checkpoint)
+        if self.transfer_layers is not None and not 0 <= self.transfer_layers <= config.num_hidden_layers:
             raise ValueError(f"--transfer_layers must be 0 to {config.num_hidden_layers}, the model's blocks.")
         if self.lora_rank:
-            others = {name: getattr(self, name) for name in ("transfer_layers", "from_scratch", "freeze_backbone")}
-            refuse("does not go with --lora_rank, which adapts the whole checkpoint", **others)
-            if config.lstm_size:
-                raise ValueError("--lora_rank adapts a Transformer's layers, and this model is an LSTM.")
-            import_extra("peft", "--lora_rank")
+            self._check_lora(config)
 
-    def load(self, data: TaskData) -> PreTrainedModel:
-        """New weights come from torch's global generator."""
-        # Under LoRA the task tokens' embeddings are fixed, and predicting them would take up the adapters.
-        usual = 0.0 if self.freeze_backbone or self.lora_rank else GPT1Config.lm_loss_weight
-        weight = usual if self.lm_loss_weight is None else self.lm_loss_weight
-        settings = data.transformation.head_config(data.labels, data.problem_type)
-        settings |= {"input_columns": data.columns, "lm_loss_weight": weight}
-        settings |= {"add_task_tokens": False, "token_types": True}  # its tokenizer adds the task tokens
-        config, head = load_config(self.model, **settings), data.transformation.head
+    def load(self, data: TaskData, default_lm_loss_weight: float = GPT1Config.lm_loss_weight) -> PreTrainedModel:
+        """Load the model with a head for `data`. New weights are drawn from torch's global generator."""
+        model_class = data.transformation.head
+        config = load_config(
+            self.checkpoint,
+            **data.transformation.head_config(data.labels, data.problem_type),
+            input_columns=data.columns,
+            lm_loss_weight=self._choose_lm_loss_weight(default_lm_loss_weight),
+            add_task_tokens=False,  # The tokenizer adds them.
+            token_types=True,
+        )
         if self.from_scratch:
-            model = head(config)
+            model = model_class(config)
         else:
-            model = load_weights(head, self.model, new_head=True, config=config, dtype="float32")
-            self._keep_or_renew_head(model, data)
-        if self.transfer_layers not in (None, config.num_hidden_layers):
-            model.model.layers[self.transfer_layers :].load_state_dict(
-                head(config).model.layers[self.transfer_layers :].state_dict()
-            )
+            model = load_weights(model_class, self.checkpoint, new_head=True, config=config, dtype="float32")
+            self._keep_or_reset_head(model, data)
+
+        if self.transfer_layers is not None and self.transfer_layers < config.num_hidden_layers:
+            new_layers = model_class(config).model.layers[self.transfer_layers :]
+            model.model.layers[self.transfer_layers :].load_state_dict(new_layers.state_dict())
         model.model.requires_grad_(not self.freeze_backbone)
-        model.config.architectures = [head.__name__]
+        model.config.architectures = [model_class.__name__]
         return model
 
-    def has_head_for(self, data: TaskData) -> bool:
-        """Tell whether the checkpoint's own head is for this task and these labels, so that it trains on."""
-        saved, transformation = load_config(self.model), data.transformation
-        is_same_kind = not self.from_scratch and saved.architectures == [transformation.head.__name__]
-        is_same_task = saved.symmetric == transformation.symmetric and saved.problem_type in (None, data.problem_type)
-        return is_same_kind and is_same_task and sorted(saved.id2label.values()) == sorted(data.labels or ["score"])
-
-    @torch.no_grad()
-    def _keep_or_renew_head(self, model: PreTrainedModel, data: TaskData) -> None:
-        saved, config, layer = load_config(self.model), model.config, model.classifier
-        theirs, ours = ([name for _, name in sorted(each.id2label.items())] for each in (saved, config))
-        if self.has_head_for(data):
-            logger.info(f"Training on from the head of {self.model}, which has the same labels.")
-            if layer.out_features == len(ours):
-                order = [theirs.index(name) for name in ours] if theirs != ours else slice(None)
-                layer.load_state_dict({name: value[order].clone() for name, value in layer.state_dict().items()})
-        elif any(name.endswith(("Classification", "Choice")) for name in saved.architectures or ()):
-            logger.info(f"Starting a new head: that of {self.model} is for another task, with labels {theirs[:10]}.")
-            layer.weight.normal_(std=config.initializer_range)
-            layer.bias.zero_()
-
     def with_adapter(self, model: PreTrainedModel) -> Any:
+        """Wrap the model in LoRA adapters, or return it as it is if there is no `lora_rank`."""
         if not self.lora_rank:
             return model
         peft = import_extra("peft", "--lora_rank")
-        shape = {"r": self.lora_rank, "lora_alpha": 2 * self.lora_rank, "target_modules": list(LINEAR_NAMES.values())}
-        if Path(self.model).is_dir():  # each checkpoint names its base
-            model.name_or_path = str(Path(self.model).resolve())
-        return peft.get_peft_model(model, peft.LoraConfig(task_type="SEQ_CLS", **shape))
+        if Path(self.checkpoint).is_dir():
+            # PEFT writes this name into each checkpoint, which should open from any working directory.
+            model.name_or_path = str(Path(self.checkpoint).resolve())
+        lora_config = peft.LoraConfig(
+            task_type="SEQ_CLS",
+            r=self.lora_rank,
+            lora_alpha=2 * self.lora_rank,
+            target_modules=list(LINEAR_NAMES.values()),
+        )
+        return peft.get_peft_model(model, lora_config)
+
+    def has_head_for(self, data: TaskData) -> bool:
+        """Tell whether the checkpoint has a head for this kind of task and these labels, which can train on."""
+        if self.from_scratch:
+            return False
+        saved = load_config(self.checkpoint)
+        return (
+            saved.architectures == [data.transformation.head.__name__]
+            and saved.symmetric == data.transformation.symmetric
+            and saved.problem_type in (None, data.problem_type)
+            and sorted(saved.id2label.values()) == sorted(data.labels or ["score"])
+        )
+
+    def _check_lora(self, config: GPT1Config) -> None:
+        refuse(
+            "does not go with --lora_rank, which adapts the whole checkpoint",
+            transfer_layers=self.transfer_layers,
+            from_scratch=self.from_scratch,
+            freeze_backbone=self.freeze_backbone,
+        )
+        if config.lstm_size:
+            raise ValueError("--lora_rank adapts a Transformer's layers, and this model is an LSTM.")
+        import_extra("peft", "--lora_rank")
+
+    def _choose_lm_loss_weight(self, default: float) -> float:
+        if self.lm_loss_weight is not None:
+            return self.lm_loss_weight
+        # Under LoRA the task tokens' embeddings are fixed, and predicting those tokens would use up the adapters.
+        if self.freeze_backbone or self.lora_rank:
+            return 0.0
+        return default
+
+    @torch.no_grad()
+    def _keep_or_reset_head(self, model: PreTrainedModel, data: TaskData) -> None:
+        saved = load_config(self.checkpoint)
+        saved_labels = _labels_in_order(saved)
+        labels = _labels_in_order(model.config)
+        layer = model.classifier
+        has_other_head = any(name.endswith(("Classification", "Choice")) for name in saved.architectures or ())
+
+        if self.has_head_for(data):
+            logger.info(f"Training on from the head of {self.checkpoint}, which has the same labels.")
+            # A multiple-choice head has one output for all of its labels.
+            if saved_labels != labels and layer.out_features == len(labels):
+                order = [saved_labels.index(label) for label in labels]
+                layer.weight.copy_(layer.weight[order])
+                layer.bias.copy_(layer.bias[order])
+        elif has_other_head:
+            logger.info(
+                f"Starting a new head: that of {self.checkpoint} is for another task, with labels {saved_labels[:10]}."
+            )
+            layer.weight.normal_(std=model.config.initializer_range)
+            layer.bias.zero_()
+
+
+def _labels_in_order(config: GPT1Config) -> list[str]:
+    return [config.id2label[index] for index in sorted(config.id2label)]

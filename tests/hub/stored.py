@@ -1,6 +1,7 @@
 """What users have stored: a tiny checkpoint of each kind and an unfinished run, with what each must give.
 
 `python -m tests.hub.stored NAME` adds a set under `tests/hub/stored_files`, for a new format. No set is ever rewritten.
+`tests/hub/stored_runs` has further unfinished runs, each made by the release of its format.
 """
 
 import shutil
@@ -8,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
 import torch
 
 import modeling_gpt1
@@ -35,6 +37,7 @@ KINDS = {
 
 
 def outputs(folder):
+    """Return a checkpoint's token ids, labels and last outputs on some fixed texts."""
     (name,) = read_json(folder / "config.json")["architectures"]
     model = getattr(modeling_gpt1, name).from_pretrained(folder)
     tokenizer = modeling_gpt1.GPT1Tokenizer.from_pretrained(folder)
@@ -47,25 +50,47 @@ def outputs(folder):
     }
 
 
+def assert_expected_outputs(folder, stored, kind):
+    """Check a checkpoint against what the set `stored` expects of `kind`."""
+    expected = read_json(stored / "expected.json")[kind]
+    expected["values"] = pytest.approx(expected["values"], abs=1e-4)
+    assert outputs(folder) == expected
+
+
+def finetune_flags(stored, output_dir, **more):
+    """Return the flags of the command that began the set's run."""
+    return {
+        "model": stored / "language_model",
+        "train_file": stored / "train.csv",
+        "output_dir": output_dir,
+        "transform": "classification",
+        "total_batch_size": 8,
+        "num_train_epochs": 2,
+        "learning_rate": 0.01,
+        "use_cpu": True,
+        **more,
+    }
+
+
 def finetune(stored, output_dir, **more):
-    flags = {"model": stored / "language_model", "train_file": stored / "train.csv", "output_dir": output_dir}
-    flags |= {"transform": "classification", "total_batch_size": 8, "num_train_epochs": 2, "learning_rate": 0.01}
-    flags |= more
-    assert main(["finetune", "--use_cpu", *(f"--{name}={value}" for name, value in flags.items())]) == 0
+    flags = finetune_flags(stored, output_dir, **more)
+    assert main(["finetune", *(f"--{name}={value}" for name, value in flags.items())]) == 0
 
 
 def add_set(stored):
     stored.mkdir(parents=True)
-    tokenizer, expected = train_tokenizer(sentences(50), merges=20), {}
+    tokenizer = train_tokenizer(sentences(50), merges=20)
+    shape = {"vocab_size": len(tokenizer), "hidden_size": 4, "intermediate_size": 8, "num_hidden_layers": 1}
+    expected = {}
     for kind, (name, settings) in KINDS.items():
-        shape = {"vocab_size": len(tokenizer), "hidden_size": 4, "intermediate_size": 8, "num_hidden_layers": 1}
         make(getattr(modeling_gpt1, name), **shape, **settings).save_pretrained(stored / kind)
         tokenizer.save_pretrained(stored / kind)
         if kind in ("classifier", "similarity", "multi_label", "multiple_choice"):
             tokenizer.from_pretrained(stored / kind, task_tokens=True).save_pretrained(stored / kind)
         expected[kind] = outputs(stored / kind)
 
-    write_csv(stored / "train.csv", [["text", "label"], *([text, "a " in text] for text in sentences(30))])
+    rows = [[text, "a " in text] for text in sentences(30)]
+    write_csv(stored / "train.csv", [["text", "label"], *rows])
     with tempfile.TemporaryDirectory() as scratch:
         finetune(stored, scratch, save_total_limit=2)
         first, last = sorted(Path(scratch).glob("checkpoint-*"))
@@ -75,6 +100,7 @@ def add_set(stored):
         state = stored / "run" / first.name / "trainer_state.json"
         state.write_text(state.read_text().replace(scratch, "run"))
     write_json(stored / "expected.json", expected)
+
     # The package reads neither the copies of its code nor Trainer's pickled arguments.
     for path in [*stored.rglob("*.py"), *stored.rglob("training_args.bin")]:
         path.unlink()

@@ -92,7 +92,7 @@ def test_macro_f1_can_choose_the_epoch(train, tmp_path):
 
 @pytest.mark.parametrize("passes", [1, 4])
 def test_class_weights_balance_the_loss_and_keep_the_auxiliary_one(passes, train, tmp_path, monkeypatch):
-    monkeypatch.setattr("modeling_gpt1.training.task_run.calibrate", lambda *_: None)  # to save the model that trained
+    monkeypatch.setattr("modeling_gpt1.training.finetuning.calibrate", lambda *_: None)
     rows, settings = tickets(), {"total_batch_size": 60, "max_steps": 1, "learning_rate": 0}
     results = train(validation_file=rows, class_weights="balanced", gradient_accumulation_steps=passes, **settings)
     model = gpt1.GPT1ForSequenceClassification.from_pretrained(tmp_path / "out").train()

@@ -1,0 +1,264 @@
+"""Drives a Trainer through a run: it resumes from the folder's last checkpoint, trains, and saves the model."""
+
+import logging
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from accelerate.utils import gather_object
+from safetensors import SafetensorError
+from transformers import TrainerState
+
+from ..loading.models import load_weights
+from ..metrics.results import PREDICTIONS
+from ..runs.checkpoints import (
+    TRAINER_STATE,
+    check_model,
+    check_optimizer,
+    complete_checkpoints,
+    is_complete,
+    remove_checkpoint,
+    step_of,
+)
+from ..runs.folder import RunFolder, check_checkpoint_is_of_run, check_differs_only_in_seed, check_same_run
+from ..runs.records import Record, describe_changes
+from ..runs.rules import Rules
+from ..support.outputs import LEDGER, LOCK
+from .callbacks import EarlyStopping, IgnoreFirstUpdate, Progress, SaveOnSigterm, StopOnNaN
+from .checkpointing import CheckpointKeeper, find_best_checkpoint
+from .devices import cpu_has_bf16
+from .sharding import load_models_whole
+from .trainer import GPT1Trainer
+from .trainer_internals import without_resume_warnings
+
+logger = logging.getLogger(__name__)
+
+# A user who gives one of these has asked for checkpoints, so a finished run keeps them.
+_CHECKPOINT_FLAGS = ("save_strategy", "save_steps", "save_total_limit", "save_only_model", "resume_from_checkpoint")
+_FULL_DISK_BYTES = 2**26  # A disk with less free space than this counts as full.
+
+
+class Run:
+    """One attempt at a run. Call `begin` and then, unless the run is finished, `train`, `save_model` and `finish`.
+
+    Args:
+        record: What `make_record` made of the trainer.
+        flags: The training arguments that the user gave.
+    """
+
+    def __init__(self, trainer: GPT1Trainer, folder: RunFolder, record: Record, flags: Mapping[str, Any]) -> None:
+        self.trainer = trainer
+        self.args = trainer.args
+        self.folder = folder
+        self.record = record
+        self.given_flags = {name for name, value in flags.items() if value is not None}
+
+        self.checkpoint: Path | None  # Training resumes from here.
+        if self.args.resume_from_checkpoint:
+            self.checkpoint = Path(self.args.resume_from_checkpoint)
+        else:
+            self.checkpoint = folder.last_checkpoint(is_shared=not self.args.save_on_each_node)
+
+        self._model_class = type(trainer.model)  # Sharding changes the model's class.
+        self._keeper = CheckpointKeeper(folder.path, limit=self.args.save_total_limit)
+
+    def begin(self, other_seeds: Sequence[Path] = ()) -> None:
+        """Check that this is the same run as the one that it continues, and record the attempt.
+
+        Args:
+            other_seeds: The folders of runs from which this one may differ only in its seed.
+        """
+        load_models_whole(self.args)  # Making the Trainer has switched DeepSpeed's sharded loading back on.
+        self._check_processes_agree()
+        if self.args.resume_from_checkpoint:
+            check_checkpoint_is_of_run(Path(self.args.resume_from_checkpoint), self.record)
+        for path in other_seeds:
+            check_differs_only_in_seed(path, self.record)
+        if self.folder.record is not None:
+            check_same_run(self.folder.path, self.record)
+
+        if self.folder.results is None:
+            self.folder.begin_attempt(self.record, self.checkpoint)
+        else:
+            self.folder.check_repeats_finished_run(self.record, self.given_flags)
+
+    def train(self, shown_scores: Sequence[str], early_stopping: EarlyStopping | None = None) -> dict[str, Any]:
+        """Train to the end, and return Trainer's metrics with the step and the epoch of the model that is kept.
+
+        Args:
+            shown_scores: The scores that are printed after each validation.
+        """
+        self._announce()
+        self.args.save_total_limit = None  # Trainer would remove whole folders, with the user's files in them.
+        if self.checkpoint is not None:
+            self.args.eval_on_start = False
+
+        with ExitStack() as stack:
+            self._add_callbacks(stack, shown_scores, early_stopping)
+            stack.enter_context(self._explaining_failed_saves())
+            output = self.folder.output
+            output.remove(PREDICTIONS)
+            if self.args.push_to_hub:
+                # Trainer copies each checkpoint's model into the folder, and pushes the folder.
+                output.keep_off_the_hub(PREDICTIONS, LEDGER, LOCK)
+                stack.enter_context(output.writing(*self.folder.model_files))
+
+            if self.checkpoint is None:
+                metrics = self.trainer.train().metrics
+            else:
+                metrics = self._resume(self.checkpoint, early_stopping)
+        return {**metrics, **self._describe_kept_model()}
+
+    def restore(self, checkpoint: str) -> None:
+        """Give the model a checkpoint's weights."""
+        model = self.trainer.model
+        if self._has_adapter:
+            model.load_adapter(checkpoint, model.active_adapter)
+        elif self.record["settings"]["sharding"]:
+            whole_model = load_weights(self._model_class, checkpoint, config=model.config, dtype="float32")
+            self.trainer.unshard(whole_model)
+        else:
+            model.load_state_dict(load_weights(self._model_class, checkpoint).state_dict())
+
+    def make_model_whole(self) -> None:
+        """Give every process the whole trained model, without shards or adapters."""
+        trainer = self.trainer
+        if self._has_adapter:
+            trainer.model = trainer.model.merge_and_unload()
+        elif trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled:
+            gathered = self.folder.path / ".gathered"
+            trainer.save_model_locally(str(gathered))
+            trainer.accelerator.wait_for_everyone()
+            self.restore(str(gathered))
+            trainer.accelerator.wait_for_everyone()
+            if self.args.should_save:
+                shutil.rmtree(gathered)
+
+    def save_model(self) -> None:
+        """Save the trained model in the run's folder, with any adapter merged into it."""
+        trainer = self.trainer
+        if self._has_adapter:
+            trainer.model = trainer.model.merge_and_unload()
+        with self.folder.output.writing(*self.folder.model_files):
+            try:
+                trainer.save_model()
+            except (RuntimeError, SafetensorError) as error:
+                raise OSError(f"Could not save the model in {self.folder.path}: {error}") from error
+            trainer.save_state()
+        if self.args.should_save:
+            self._keeper.remove_old_checkpoints(trainer.state)
+        trainer.accelerator.wait_for_everyone()
+
+    def finish(self, results: dict[str, Any]) -> dict[str, Any]:
+        """Write the results, remove the checkpoints unless they are wanted, and return the results."""
+        results = self.folder.write_results(results)
+        self.trainer.accelerator.wait_for_everyone()
+
+        asked_for_checkpoints = any(name in self.given_flags for name in _CHECKPOINT_FLAGS)
+        keeps_checkpoints = asked_for_checkpoints or Rules.of(self.record).keeps_checkpoints
+        if self.args.should_save and not keeps_checkpoints:
+            for checkpoint in complete_checkpoints(self.folder.path):
+                remove_checkpoint(checkpoint)
+        return results
+
+    @property
+    def _has_adapter(self) -> bool:
+        return hasattr(self.trainer.model, "peft_config")
+
+    def _check_processes_agree(self) -> None:
+        """Raise unless every process has the same data and sees the same folder. It waits for all of them."""
+        own_view = dict(self.record["settings"])
+        del own_view["device"]
+        own_view["the last checkpoint"] = self.checkpoint.name if self.checkpoint else None
+        own_view["finished"] = self.folder.results is not None
+
+        first_view, *other_views = gather_object([own_view])
+        for rank, view in enumerate(other_views, start=1):
+            changes = describe_changes(first_view, view, first_view.keys())
+            if changes:
+                raise ValueError(
+                    f"Going from process 0 to process {rank}, {'; '.join(changes)}. All machines need the same "
+                    "command, data and kind of GPU, and one --output_dir that they share."
+                )
+
+    def _announce(self) -> None:
+        args = self.args
+        action = f"Resuming from {self.checkpoint}" if self.checkpoint else "Training"
+        logger.info(
+            f"{action} with {args.world_size} process(es), {args.train_batch_size} example(s) per device "
+            f"and {args.gradient_accumulation_steps} gradient accumulation step(s)."
+        )
+        if args.use_cpu and not args.bf16 and cpu_has_bf16():
+            logger.info("This CPU computes in bfloat16 too, so --bf16 would be faster.")
+
+    def _add_callbacks(
+        self, stack: ExitStack, shown_scores: Sequence[str], early_stopping: EarlyStopping | None
+    ) -> None:
+        """Add the run's callbacks. Closing `stack` ends the progress bar and the handling of SIGTERM."""
+        trainer = self.trainer
+        progress = Progress(shown_scores)
+        progress.replace_default(trainer)
+        stack.callback(progress.close)
+
+        trainer.add_callback(self._keeper)
+        can_resume = self.args.save_strategy != "no" and not self.args.save_only_model
+        if can_resume:
+            sigterm = SaveOnSigterm(trainer)
+            trainer.add_callback(sigterm)
+            stack.enter_context(sigterm.listening())
+        trainer.add_callback(StopOnNaN())
+        trainer.add_callback(IgnoreFirstUpdate())
+        if early_stopping is not None:
+            trainer.add_callback(early_stopping)
+
+    def _resume(self, checkpoint: Path, early_stopping: EarlyStopping | None) -> dict[str, Any]:
+        state = TrainerState.load_from_json(str(checkpoint / TRAINER_STATE))
+        self._keeper.best_before_resuming = find_best_checkpoint(checkpoint, state)
+        best = self._keeper.best_before_resuming if self.args.load_best_model_at_end else None
+        if best is not None:
+            check_model(best)
+        check_model(checkpoint)
+
+        has_stopped_early = early_stopping is not None and early_stopping.is_exhausted(self.args, state)
+        if state.global_step < state.max_steps and not has_stopped_early:
+            check_optimizer(checkpoint)
+            with without_resume_warnings():  # `CheckpointKeeper` corrects what they warn of.
+                return self.trainer.train(resume_from_checkpoint=str(checkpoint)).metrics
+
+        # The last attempt was interrupted after its last update. Trainer would take one more.
+        state.best_model_checkpoint = str(best) if best else None
+        self.trainer.state = state
+        self.restore(str(best or checkpoint))
+        return {"epoch": state.epoch}
+
+    def _describe_kept_model(self) -> dict[str, Any]:
+        state = self.trainer.state
+        kept_step = state.global_step
+        if self.args.load_best_model_at_end and state.best_model_checkpoint:
+            kept_step = step_of(state.best_model_checkpoint)
+        epoch_by_step = {entry["step"]: entry["epoch"] for entry in state.log_history if "epoch" in entry}
+        return {
+            "train_steps": state.global_step,
+            "kept_step": kept_step,
+            "kept_epoch": epoch_by_step.get(kept_step, state.epoch),
+        }
+
+    @contextmanager
+    def _explaining_failed_saves(self) -> Iterator[None]:
+        """If an error interrupts a save, remove the unfinished checkpoint and say how to go on."""
+        try:
+            yield
+        except (OSError, RuntimeError, SafetensorError) as error:  # Each library fails to write in its own way.
+            checkpoint = self.folder.path / f"checkpoint-{self.trainer.state.global_step}"
+            was_saving = self.args.should_save and checkpoint.exists() and not is_complete(checkpoint)
+            if not was_saving:
+                raise
+            is_disk_full = shutil.disk_usage(self.folder.path).free < _FULL_DISK_BYTES
+            cause = " because the disk is full" if is_disk_full else ""
+            remove_checkpoint(checkpoint)
+            raise OSError(
+                f"Could not save {checkpoint}{cause}: {error}. "
+                "Earlier checkpoints are whole, and the same command resumes from the last."
+            ) from error
