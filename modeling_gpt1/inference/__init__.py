@@ -1,1 +1,1 @@
-"""What a trained model makes of texts: predictions, scores and more text."""
+"""Runs a trained model: `predict`, `evaluate`, `generate`, `perplexity` and `surprisal`."""

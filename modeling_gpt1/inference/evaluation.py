@@ -1,11 +1,12 @@
-"""Scores a fine-tuned head on a task or on labelled rows."""
+"""Scores a fine-tuned model on a user's labelled rows or on one of the paper's tasks."""
 
 import logging
+import math
 import os
 import time
 from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, Literal, Unpack
 
 import numpy as np
@@ -18,12 +19,13 @@ from transformers.trainer_utils import speed_metrics
 from ..data.keywords import LabelKeywords
 from ..data.tables.columns import ColumnOptions
 from ..data.tables.labelled import Rows, Target, load_labelled_table
-from ..data.tables.readers import TableOptions, check_heeded, open_table
+from ..data.tables.readers import Table, TableOptions, check_heeded, open_table
 from ..data.task_data import TaskData
 from ..data.tasks.definitions import get_task
 from ..data.transformations import SCORES, Transform
 from ..loading.models import Model
-from ..metrics.results import RESULTS, files_of, prefix_of, score_split, write_split
+from ..metrics.results import RESULTS, files_of, write_split
+from ..metrics.split_scores import prefix_of, score_split
 from ..support.interface import PathLike, Positive, pick, refuse, subcommand
 from ..support.outputs import RUN_RECORD, OutputFolder, claim, is_first_process
 from .head import Head
@@ -31,6 +33,7 @@ from .head import Head
 logger = logging.getLogger(__name__)
 
 _SAMPLE_SEED = 42
+_ROWS_PER_CHUNK = 4096
 
 
 @subcommand(ColumnOptions, TableOptions, validation_file="input_file")
@@ -54,91 +57,60 @@ def evaluate(
     Args:
         model: a folder, a Hub id or a PEFT adapter
             Or a loaded model, a (model, tokenizer) pair or a pipeline.
-        input_file: CSV, TSV, JSON, JSON Lines, Parquet or Excel
+        input_file: labelled rows, as CSV, TSV, JSON, JSON Lines, Parquet or Excel
             Or a DataFrame, a Dataset or a list of rows.
-        task: in place of a file, one of the paper's tasks, such as rte
-        data_dir: the task's official download, or its parent; default: the Hub's copy
-        split: the task's validation or test split; default: both
-        output_dir: for the scores, the predictions, pictures and GLUE submissions
-        max_eval_samples: for a trial, score this many random rows of each split
-        per_device_eval_batch_size: rows in one pass
-        transform: for a checkpoint that does not record its transformation
+        task: one of the paper's tasks, such as rte, instead of a file
+        data_dir: the folder of the task's official download; default: use the Hub
+        split: which of the task's splits to score; default: both
+        output_dir: where to save the scores, predictions, plots and GLUE submissions
+        max_eval_samples: score only this many random rows of each split
+        per_device_eval_batch_size: rows in a batch
+        transform: the input transformation, if the checkpoint does not record it
     """
-    columns = pick(ColumnOptions, options)
-    how = pick(TableOptions, options)
+    column_options = pick(ColumnOptions, options)
+    table_options = pick(TableOptions, options)
     if (task is None) == (input_file is None):
         raise ValueError("Pass either --input_file or --task.")
     if task is None:
         refuse("goes with --task", data_dir=data_dir, split=split)
     else:
-        refuse("has no part in a --task, which has its own", transform=transform, **vars(columns))
-    table = None if input_file is None else open_table(input_file, how, "the input")
-    check_heeded(how, [table] if table else [])
+        refuse("has no part in a --task, which has its own", transform=transform, **asdict(column_options))
+        check_heeded(table_options, [])
 
-    with nullcontext() if output_dir is None else claim(output_dir, [input_file]) as folder:
+    output = nullcontext() if output_dir is None else claim(output_dir, [input_file])
+    with output as folder:
         if folder:
             check_no_run(folder)
-        if table:
+
+        if task is None:
+            table = open_table(input_file, table_options, "the input")
+            check_heeded(table_options, [table])
             head = Head.load(model, transform)
-            names = None if head.problem_type == SCORES else head.names
-            if names is None and len(head.names) > 1:
-                raise ValueError(f"The model gives {len(head.names)} scores for a row, and there is one label column.")
-            target, transformation = Target(head.problem_type, names), head.transformation(table, columns)
-            data = load_labelled_table(table, transformation, target, head.columns, columns)
+            data = _load_table(table, head, column_options)
         else:
-            head = Head.load(model, get_task(str(task)).transform)
-            data = _task_splits(str(task), data_dir, split, wants_submissions=folder is not None)
+            head = Head.load(model, get_task(task).transform)
+            data = _load_task(task, data_dir, split, keep_unlabelled=folder is not None)
+
         data = data.sample(None, max_eval_samples, _SAMPLE_SEED)
         if not data.splits:
             raise ValueError(
                 f"The test labels of {task} are not public. For predictions, pass --output_dir and no "
                 "--max_eval_samples."
             )
-        return _evaluate(head, data, per_device_eval_batch_size, folder)
+        return _score_all(head, data, per_device_eval_batch_size, folder)
 
 
-def check_no_run(folder: OutputFolder) -> None:
-    if (folder.path / RUN_RECORD).exists():
-        raise FileExistsError(
-            f"{folder.path} holds a run, whose results this would overwrite. Use another --output_dir."
-        )
+def _score_all(head: Head, data: TaskData, batch_size: int, folder: OutputFolder | None) -> dict[str, Any]:
+    """Score every split, and save the results if there is a folder."""
+    if folder:  # A file that may not be overwritten stops the work before it starts.
+        folder.check(RESULTS)
+        for split in data.splits:
+            folder.check(*files_of(data, split))
 
-
-def _task_splits(task: str, data_dir: PathLike | None, split: str | None, wants_submissions: bool) -> TaskData:
-    wanted = {
-        name for name in ("validation", *get_task(task).files) if name.startswith(split or ("validation", "test"))
-    }
-    data = TaskData.from_task(task, data_dir, wanted)
-    kept = {name: rows for name, rows in data.splits.items() if wants_submissions or "label" in rows.column_names}
-    return replace(data, splits=DatasetDict(kept))
-
-
-def _outputs_for(head: Head, data: TaskData) -> list[int] | slice:
-    """Which of the head's outputs stands for each of a task's classes."""
-    ours, theirs = head.names, data.labels or ("score",)
-    if data.task is None or head.has_choices:
-        return slice(None)
-    if head.problem_type == data.problem_type and len(ours) == len(theirs):
-        spellings = [name.casefold() for name in ours]
-        if set(spellings) == set(theirs):
-            return [spellings.index(name) for name in theirs]
-        if data.labels is None:
-            return slice(None)
-        if all(name.removeprefix("LABEL_") == str(index) for index, name in enumerate(ours)):
-            logger.warning(f"The model's classes have no names. Taking them for {', '.join(theirs)}, in this order.")
-            return slice(None)
-    raise ValueError(f"The model's labels are {list(ours[:20])}, and those of {data.task} are {list(theirs)}.")
-
-
-def _evaluate(head: Head, data: TaskData, batch_size: int, folder: OutputFolder | None) -> dict[str, Any]:
-    if folder:
-        files = [RESULTS, *(name for split in data.splits for name in files_of(data, split))]
-        if folder.find(RESULTS) and folder.find("*_confusion.png", "*_scatter.png"):  # as we have always left them
-            folder.adopt(*(name for name in files if not name.endswith(".csv")))
-        folder.check(*files)
-    outputs = _outputs_for(head, data)
+    output_order = _match_outputs_to_task(head, data)
     encoded = data.encode(head.tokenizer, head.max_length)
-    results = dict(sorted(score_head(head, data, encoded, batch_size, folder, data.metric, outputs).items()))
+    scores = score_head(head, data, encoded, batch_size, folder, data.metric, output_order)
+    results = dict(sorted(scores.items()))
     if folder:
         folder.write_json(RESULTS, results)
     return results
@@ -151,28 +123,99 @@ def score_head(
     batch_size: int,
     folder: OutputFolder | None,
     judged_by: str,
-    outputs: list[int] | slice = slice(None),
+    output_order: list[int] | None = None,
 ) -> dict[str, Any]:
-    """The scores of the `encoded` splits. `folder` gets their predictions and pictures."""
+    """Run a head on each of the `encoded` splits of `data`, and return the scores.
+
+    Args:
+        folder: It gets each split's predictions and plot.
+        judged_by: The metric in which the head should beat the majority baseline.
+        output_order: For each of the data's classes, the index of the head's output, if their orders differ.
+    """
     results: dict[str, Any] = {}
     for split, rows in encoded.items():
-        start = time.time()
-        logits = _shared_logits(head, rows, batch_size)[:, outputs]
-        speed = speed_metrics(prefix_of(split), start, len(rows), -(-len(rows) // batch_size))
-        if scores := score_split(data, split, logits, judged_by):
-            results |= scores | speed
+        start_time = time.time()
+        logits = _distributed_logits(head, rows, batch_size)
+        if output_order is not None:
+            logits = logits[:, output_order]
+        num_batches = math.ceil(len(rows) / batch_size)
+        speed = speed_metrics(prefix_of(split), start_time, num_samples=len(rows), num_steps=num_batches)
+
+        if "label" in data.splits[split].column_names:
+            results.update(score_split(data, split, logits, judged_by))
+            results.update(speed)
         if folder and folder.is_writer:
             write_split(data, split, logits, folder)
     return results
 
 
-def _shared_logits(head: Head, rows: Dataset, batch_size: int) -> np.ndarray:
-    """Under a launcher, each process computes its part."""
-    rows, state = rows.select_columns([name for name in rows.column_names if name not in ("label", "group")]), None
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1 and len(rows) >= int(os.environ["WORLD_SIZE"]):
-        state = PartialState(cpu=head.model.device.type == "cpu")
-        rows = rows.shard(state.num_processes, state.process_index, contiguous=True)
-        head.model.to(state.device if head.model.device.type != "cpu" else "cpu")
-    with tqdm(desc="Scoring", total=len(rows), delay=1, leave=False, disable=not is_first_process() or None) as bar:
-        logits = np.concatenate([head.logits(chunk, batch_size, bar.update) for chunk in rows.iter(4096)])
-    return np.concatenate(gather_object([logits])) if state else logits
+def check_no_run(folder: OutputFolder) -> None:
+    """Raise if a folder belongs to a training run."""
+    if (folder.path / RUN_RECORD).exists():
+        raise FileExistsError(
+            f"{folder.path} holds a run, whose results this would overwrite. Use another --output_dir."
+        )
+
+
+def _load_table(table: Table, head: Head, options: ColumnOptions) -> TaskData:
+    """Read a table's texts and labels as the head was trained to see them."""
+    if head.problem_type != SCORES:
+        target = Target(head.problem_type, head.names)
+    elif len(head.names) == 1:
+        target = Target(SCORES, None)
+    else:
+        raise ValueError(f"The model gives {len(head.names)} scores for a row, and there is one label.")
+    return load_labelled_table(table, head.transformation(table, options), target, head.columns, options)
+
+
+def _load_task(task: str, data_dir: PathLike | None, split: str | None, keep_unlabelled: bool) -> TaskData:
+    """Load a task's validation and test splits. `test` also stands for MNLI's `test_mismatched`."""
+    kinds = (split,) if split else ("validation", "test")
+    names = {name for name in ("validation", *get_task(task).files) if name.startswith(kinds)}
+    data = TaskData.from_task(task, data_dir, names)
+    if keep_unlabelled:
+        return data
+    labelled = {name: rows for name, rows in data.splits.items() if "label" in rows.column_names}
+    return replace(data, splits=DatasetDict(labelled))
+
+
+def _match_outputs_to_task(head: Head, data: TaskData) -> list[int] | None:
+    """Return the index of the head's output for each of a task's classes. None keeps their order."""
+    if data.task is None or head.has_choices:
+        return None
+    task_labels = data.labels or ("score",)
+    if head.problem_type == data.problem_type and len(head.names) == len(task_labels):
+        if data.problem_type == SCORES:
+            return None
+        head_labels = [name.casefold() for name in head.names]
+        if set(head_labels) == set(task_labels):
+            return [head_labels.index(name) for name in task_labels]
+        if all(name in (f"LABEL_{index}", str(index)) for index, name in enumerate(head.names)):
+            listed = ", ".join(task_labels)
+            logger.warning(f"The model's classes have no names. Taking them for {listed}, in this order.")
+            return None
+    raise ValueError(
+        f"The model's labels are {list(head.names[:20])}, and those of {data.task} are {list(task_labels)}."
+    )
+
+
+def _distributed_logits(head: Head, rows: Dataset, batch_size: int) -> np.ndarray:
+    """Return the logits of all rows. Under `torchrun`, each process computes its share."""
+    world_size = int(os.environ.get("WORLD_SIZE", "1"))
+    if world_size == 1 or len(rows) < world_size:
+        return _logits(head, rows, batch_size)
+
+    is_on_cpu = head.model.device.type == "cpu"
+    state = PartialState(cpu=is_on_cpu)
+    if not is_on_cpu:
+        head.model.to(state.device)
+    share = rows.shard(state.num_processes, state.process_index, contiguous=True)
+    return np.concatenate(gather_object([_logits(head, share, batch_size)]))
+
+
+def _logits(head: Head, rows: Dataset, batch_size: int) -> np.ndarray:
+    inputs = rows.select_columns([name for name in rows.column_names if name not in ("label", "group")])
+    disable = None if is_first_process() else True  # With None, tqdm draws only on a terminal.
+    with tqdm(desc="Scoring", total=len(rows), delay=1, leave=False, disable=disable) as progress:
+        chunks = [head.logits(chunk, batch_size, progress.update) for chunk in inputs.iter(_ROWS_PER_CHUNK)]
+    return np.concatenate(chunks)

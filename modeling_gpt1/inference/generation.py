@@ -1,4 +1,4 @@
-"""Continues a prompt, for any length: past the context, the window slides."""
+"""Continues a prompt for any length. Past the model's context, a window slides over the text."""
 
 import logging
 import math
@@ -10,34 +10,20 @@ import torch
 from torch import Tensor
 from transformers import TextStreamer
 
-from ..loading.decoding import Steps, decode, is_plain
-from ..loading.models import Model, evaluating, input_device, load_language_model
-from ..model.architecture_gpt1 import GPT1ForCausalLM
+from ..loading.engines import OnnxModel
+from ..loading.models import Model, load_language_model
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..support.interface import Positive, refuse, subcommand
+from .decoding import CachedDecoder, Sampling, all_ended, decode, is_plain
+from .running import evaluating, input_device
 
 logger = logging.getLogger(__name__)
 
-_TOP_K = 40
-_KEPT_SHARE = 0.75  # of a full window. Positions are absolute, so each slide computes what it keeps again.
-
-
-class _Stream(TextStreamer):
-    """Goes on from one window to the next."""
-
-    def __init__(self, tokenizer: GPT1Tokenizer, on_text: Callable[[str], Any]) -> None:
-        super().__init__(tokenizer, skip_prompt=True, skip_special_tokens=True)
-        self.on_text = on_text
-
-    def end(self) -> None:
-        self.next_tokens_are_prompt = True
-
-    def flush(self) -> None:
-        super().end()
-
-    def on_finalized_text(self, text: str, stream_end: bool = False) -> None:
-        self.on_text(text)
+_DEFAULT_TOP_K = 40
+# A full window keeps this share of its tokens. Positions are absolute, so each slide computes them again.
+_KEPT_SHARE = 0.75
+_SURROGATE = re.compile("[\ud800-\udfff]")  # Python reads undecodable bytes on a command line as these.
 
 
 @subcommand()
@@ -54,76 +40,164 @@ def generate(
     seed: int | None = None,
     on_text: Callable[[str], Any] | None = None,
 ) -> str | list[str]:
-    """Continue a prompt. A text that outgrows the context goes on from its end.
+    """Continue a prompt. The text may grow longer than the model's context.
 
     It returns the prompt with its continuation or, with `num_return_sequences`, a list of them.
 
     Args:
-        prompt: default: the start of a paragraph
+        prompt: the text to continue; default: start a new paragraph
         model: a folder or a Hub id
             Or a loaded model, a (model, tokenizer) pair or a pipeline.
-        max_new_tokens: how much to write
+        max_new_tokens: the most tokens to write
         num_return_sequences: write this many texts
-        temperature: 0 takes the likeliest token
-        top_k: sample from this many tokens, or from all with 0; default: 40
-        top_p: sample from the likeliest tokens with this much probability
-        repetition_penalty: above 1, tokens that the window has are less likely
-        seed: default: another text each time
-        on_text: Gets the pieces of a single text as they come.
+        temperature: higher is more random, and 0 is greedy decoding
+        top_k: sample from the k likeliest tokens, or from all with 0; default: 40
+        top_p: sample from the likeliest tokens whose probabilities add up to this
+        repetition_penalty: above 1, makes repeated tokens less likely
+        seed: makes the text repeatable; default: a different text each time
+        on_text: A function that is called with each piece of the text as it is written.
     """
-    if not isinstance(prompt, str):
-        raise TypeError(f"prompt takes one text, not {prompt!r}.")
-    count, sampling = num_return_sequences or 1, {}
-    for flag, is_valid, wanted in (
-        ("prompt", not re.search("[\ud800-\udfff]", prompt), "valid text, and it holds undecodable bytes"),
-        ("temperature", 0 <= temperature < math.inf, "0 or more"),
-        ("top_k", (top_k or 0) >= 0, "0 or more"),
-        ("top_p", top_p is None or 0 < top_p <= 1, "above 0, and 1 at most"),
-        ("repetition_penalty", 0 < repetition_penalty < math.inf, "above 0"),
-        ("seed", 0 <= (seed or 0) < 2**63, "0 to 2**63"),
-        ("num_return_sequences", count == 1 or not on_text, "1 for on_text"),
-    ):
-        if not is_valid:
-            raise ValueError(f"--{flag} must be {wanted}.")
-    if temperature:
-        sampling = {"temperature": temperature, "top_k": _TOP_K if top_k is None else top_k, "top_p": top_p or 1.0}
-    else:
-        refuse("needs a --temperature above 0", top_k=top_k, top_p=top_p, seed=seed, num_return_sequences=count > 1)
+    num_texts = num_return_sequences or 1
+    sampling = Sampling(
+        temperature=temperature,
+        top_k=_DEFAULT_TOP_K if top_k is None else top_k,
+        top_p=1.0 if top_p is None else top_p,
+        repetition_penalty=repetition_penalty,
+    )
+    _check_prompt(prompt)
+    _check_ranges(sampling, seed)
+    if on_text and num_texts > 1:
+        raise ValueError("--num_return_sequences must be 1 for on_text.")
+    if sampling.is_greedy:
+        refuse(
+            "needs a --temperature above 0",
+            top_k=top_k,
+            top_p=top_p,
+            seed=seed,
+            num_return_sequences=num_texts > 1,
+        )
 
     language_model, tokenizer = load_language_model(model, takes_exports=True)
-    ids = tokenizer.encode(prompt, add_special_tokens=False, verbose=False) or [tokenizer.newline_token_id]
-    if len(ids) >= (limit := language_model.config.max_position_embeddings):
-        logger.warning(f"The prompt has {len(ids):,} tokens, and the context {limit}. The model reads only its end.")
-    stream = _Stream(tokenizer, on_text) if on_text else None
+    prompt_ids = _encode_prompt(prompt, tokenizer, language_model.config.max_position_embeddings)
+    prompts = torch.tensor([prompt_ids] * num_texts)
+    beginning = prompt.rstrip()
+
+    streamer = None
     if on_text:
-        on_text(prompt.rstrip())
+        streamer = _Streamer(tokenizer, on_text)
+        on_text(beginning)
     with evaluating(language_model), torch.random.fork_rng(enabled=seed is not None):
         if seed is not None:
             torch.manual_seed(seed)
-        options = {
-            "do_sample": bool(sampling),
-            "repetition_penalty": repetition_penalty,
-            "streamer": stream,
-            **sampling,
-        }
-        rows = _continue(language_model, torch.tensor([ids] * count), max_new_tokens, options)
-    if stream:
-        stream.flush()
-    texts = [prompt.rstrip() + tokenizer.decode(row, skip_special_tokens=True) for row in rows]
+        continuations = _continue(language_model, prompts, max_new_tokens, sampling, streamer)
+    if streamer:
+        streamer.flush()
+
+    texts = [beginning + tokenizer.decode(ids, skip_special_tokens=True) for ids in continuations]
     return texts if num_return_sequences else texts[0]
 
 
-def _continue(model: GPT1ForCausalLM, prompts: Tensor, new_tokens: int, options: dict[str, Any]) -> list[list[int]]:
-    """Each row's new ids, up to its end token."""
-    limit, ids, start = model.config.max_position_embeddings, prompts.to(input_device(model)), prompts.shape[1]
-    ends, has_cache = model.generation_config.eos_token_id, not model.config.lstm_size
-    ends = torch.tensor([] if ends is None else ends, device=ids.device)
-    while (left := start + new_tokens - ids.shape[1]) and not torch.isin(ids[:, start:], ends).any(dim=1).all():
-        window = ids if ids.shape[1] < limit else ids[:, -int(_KEPT_SHARE * limit) :]
-        room, mask = min(left, limit - window.shape[1]), torch.ones_like(window)
-        if is_plain(model):
-            written = decode(Steps(model, window.shape[1] + room), window, ends.tolist(), room, **options)
-        else:
-            written = model.generate(window, attention_mask=mask, max_new_tokens=room, use_cache=has_cache, **options)
-        ids = torch.cat([ids, written[:, window.shape[1] :]], dim=1)
-    return [row[torch.isin(row, ends).cumsum(dim=0) == 0].tolist() for row in ids[:, start:]]
+def _check_prompt(prompt: str) -> None:
+    if not isinstance(prompt, str):
+        raise TypeError(f"prompt takes one text, not {prompt!r}.")
+    if _SURROGATE.search(prompt):
+        raise ValueError("--prompt must be valid text, and it holds undecodable bytes.")
+
+
+def _check_ranges(sampling: Sampling, seed: int | None) -> None:
+    if not 0 <= sampling.temperature < math.inf:
+        raise ValueError("--temperature must be 0 or more.")
+    if sampling.top_k < 0:
+        raise ValueError("--top_k must be 0 or more.")
+    if not 0 < sampling.top_p <= 1:
+        raise ValueError("--top_p must be above 0, and 1 at most.")
+    if not 0 < sampling.repetition_penalty < math.inf:
+        raise ValueError("--repetition_penalty must be above 0.")
+    if seed is not None and not 0 <= seed < 2**63:
+        raise ValueError("--seed must be 0 to 2**63.")
+
+
+def _encode_prompt(prompt: str, tokenizer: GPT1Tokenizer, context_length: int) -> list[int]:
+    """Return a prompt's ids. An empty prompt is a newline, which starts a paragraph."""
+    ids = tokenizer.encode(prompt, add_special_tokens=False, verbose=False)
+    if len(ids) >= context_length:
+        logger.warning(
+            f"The prompt has {len(ids):,} tokens, and the context {context_length}. The model reads only its end."
+        )
+    return ids or [tokenizer.newline_token_id]
+
+
+def _continue(
+    model: Any,
+    prompts: Tensor,
+    max_new_tokens: int,
+    sampling: Sampling,
+    streamer: Any,
+) -> list[list[int]]:
+    """Return each row's new ids, up to its end token, filling one window after another."""
+    context_length = model.config.max_position_embeddings
+    prompt_length = prompts.shape[1]
+    final_length = prompt_length + max_new_tokens
+    end_tokens = _end_tokens(model)
+
+    ids = prompts.to(input_device(model))
+    while ids.shape[1] < final_length and not all_ended(ids[:, prompt_length:], end_tokens):
+        window = ids
+        if ids.shape[1] >= context_length:
+            window = ids[:, -int(_KEPT_SHARE * context_length) :]
+        room = min(final_length - ids.shape[1], context_length - window.shape[1])
+        filled = _fill_window(model, window, room, sampling, streamer)
+        ids = torch.cat([ids, filled[:, window.shape[1] :]], dim=1)
+
+    continuations = ids[:, prompt_length:]
+    has_ended = torch.isin(continuations, end_tokens).cumsum(dim=1) > 0
+    return [row[~ended].tolist() for row, ended in zip(continuations, has_ended, strict=True)]
+
+
+def _fill_window(model: Any, window: Tensor, room: int, sampling: Sampling, streamer: Any) -> Tensor:
+    """Return a window with up to `room` more tokens, from the fastest loop that can run this model."""
+    if isinstance(model, OnnxModel):
+        next_logits = model.start_decoding(batch_size=len(window))
+    elif is_plain(model):
+        next_logits = CachedDecoder(model, max_length=window.shape[1] + room)
+    else:
+        return model.generate(
+            window,
+            attention_mask=torch.ones_like(window),
+            max_new_tokens=room,
+            use_cache=not model.config.lstm_size,
+            streamer=streamer,
+            **sampling.keywords(),
+        )
+    return decode(
+        next_logits,
+        window,
+        max_new_tokens=room,
+        end_tokens=_end_tokens(model),
+        sampling=sampling,
+        streamer=streamer,
+    )
+
+
+def _end_tokens(model: Any) -> Tensor:
+    eos_token_id = model.generation_config.eos_token_id
+    return torch.tensor([] if eos_token_id is None else eos_token_id, device=input_device(model))
+
+
+class _Streamer(TextStreamer):
+    """Passes the text to `on_text`, and carries an unfinished word over from one window to the next."""
+
+    def __init__(self, tokenizer: GPT1Tokenizer, on_text: Callable[[str], Any]) -> None:
+        super().__init__(tokenizer, skip_prompt=True, skip_special_tokens=True)
+        self.on_text = on_text
+
+    def on_finalized_text(self, text: str, stream_end: bool = False) -> None:
+        self.on_text(text)
+
+    def end(self) -> None:
+        """End a window. The next tokens to arrive are the next window's prompt."""
+        self.next_tokens_are_prompt = True
+
+    def flush(self) -> None:
+        """End the text."""
+        super().end()

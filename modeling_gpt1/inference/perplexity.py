@@ -1,8 +1,8 @@
-"""Perplexity and bits per byte of a text of any length."""
+"""Measures the perplexity and the bits per byte of a text of any length."""
 
-import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Unpack
 
@@ -21,7 +21,7 @@ from ..support.interface import PathLike, Positive, subcommand
 from ..support.outputs import check_output_file, note_output_file
 from .scoring import score
 
-_WINDOWS_AT_ONCE = 8
+_WINDOWS_PER_BATCH = 8
 
 
 @subcommand(CorpusSource, input_file="corpus")
@@ -34,7 +34,7 @@ def perplexity(
     keep_newlines: bool = False,
     **options: Unpack[CorpusKeywords],
 ) -> dict[str, float]:
-    """Score a text of any length with a sliding window.
+    """Measure a language model's perplexity on a text of any length, with a sliding window.
 
     It returns `perplexity` per token, `bits_per_byte`, and the numbers of `tokens` and `bytes`.
 
@@ -43,59 +43,82 @@ def perplexity(
             Or a DataFrame, a Dataset or a list of texts.
         model: a folder or a Hub id
             Or a loaded model, a (model, tokenizer) pair or a pipeline.
-        stride: tokens scored in each window; default: half the context
-        output_file: for the figures, as JSON
+        stride: how many tokens the window moves at a time; default: half the context
+        output_file: where to save the results, as JSON
     """
     source = CorpusSource(corpus, keep_newlines=keep_newlines, **options)
-    files, output = source.files(), None if output_file is None else Path(output_file).expanduser()
+    input_files = source.files()
+    output = None if output_file is None else Path(output_file).expanduser()
     if output:
-        check_output_file(output, files)
-    results = measure_perplexity(*load_language_model(model), source.paragraphs(), stride)
+        check_output_file(output, input_files)
+
+    language_model, tokenizer = load_language_model(model)
+    text = _TokenStream(source.paragraphs(), tokenizer)
+    total_loss, num_tokens = _sliding_window_loss(language_model, tokenizer, iter(text), stride)
+    if num_tokens == 0:
+        raise ValueError("The text is empty, so it has no perplexity.")
+
+    results = {
+        "tokens": num_tokens,
+        "bytes": text.num_bytes,
+        "perplexity": math.exp(total_loss / num_tokens),
+        "bits_per_byte": total_loss / text.num_bytes / math.log(2),
+    }
     if output:
         write_json(output, results)
         note_output_file(output)
     return results
 
 
-def measure_perplexity(
-    model: GPT1ForCausalLM, tokenizer: GPT1Tokenizer, paragraphs: Iterable[str], stride: int | None = None
-) -> dict[str, float]:
-    """Score each token once, `stride` at a time (by default half the context), after as much text as fits.
+class _TokenStream:
+    """Yields the ids of paragraphs, and counts their UTF-8 bytes. A break is one token and one byte."""
 
-    The newline between two paragraphs is a token and a byte. Bytes are the paragraphs' own, in UTF-8.
-    """
-    limit = model.config.max_position_embeddings
-    stride = limit // 2 if stride is None else stride
-    if not 0 < stride < limit:
-        raise ValueError(f"--stride must be 1 to {limit - 1}, within the model's context.")
-    newline, size = tokenizer.newline_token_id, 0
+    def __init__(self, paragraphs: Iterable[str], tokenizer: GPT1Tokenizer) -> None:
+        self.paragraphs = paragraphs
+        self.tokenizer = tokenizer
+        self.num_bytes = 0
 
-    def tokens() -> Iterator[int]:
-        nonlocal size
-        after_break = False
-        for text in paragraphs:
-            size += after_break + len(text.removesuffix("\n").encode())
-            yield from [newline] * after_break + bare_ids(tokenizer, [text])[0]
-            after_break = text.endswith("\n")
+    def __iter__(self) -> Iterator[int]:
+        newline = self.tokenizer.newline_token_id
+        starts_a_paragraph = False
+        for text in self.paragraphs:
+            if starts_a_paragraph:
+                self.num_bytes += 1
+                yield newline
+            self.num_bytes += len(text.removesuffix("\n").encode())
+            yield from bare_ids(self.tokenizer, [text])[0]
+            # A very long paragraph comes in pieces, and only the last of them ends in a newline.
+            starts_a_paragraph = text.endswith("\n")
 
-    def windows() -> Iterator[tuple[list[int], list[int]]]:
-        stream, context = tokens(), [newline]
-        while ids := list(itertools.islice(stream, stride)):
-            yield context, ids
-            context = (context + ids)[-limit:]
 
-    total, count, remaining = 0.0, 0, windows()
+def _sliding_window_loss(
+    model: GPT1ForCausalLM, tokenizer: GPT1Tokenizer, ids: Iterator[int], stride: int | None
+) -> tuple[float, int]:
+    """Return the tokens' summed loss and their number. Each is scored after as much text as fits."""
+    context_length = model.config.max_position_embeddings
+    if stride is None:
+        stride = context_length // 2
+    if not 0 < stride < context_length:
+        raise ValueError(f"--stride must be 1 to {context_length - 1}, within the model's context.")
+
+    windows = _windows(ids, stride, context_length, first_token=tokenizer.newline_token_id)
+    total_loss = 0.0
+    num_tokens = 0
     with tqdm(desc="Scoring", unit=" tokens", disable=None) as progress:
-        while batch := list(itertools.islice(remaining, _WINDOWS_AT_ONCE)):
-            contexts, texts = zip(*batch, strict=True)
-            total -= sum(score(model, tokenizer, texts, contexts))
-            count += sum(map(len, texts))
-            progress.update(count - progress.n)
-    if not count:
-        raise ValueError("The text is empty, so it has no perplexity.")
-    return {
-        "tokens": count,
-        "bytes": size,
-        "perplexity": math.exp(total / count),
-        "bits_per_byte": total / size / math.log(2),
-    }
+        while batch := list(islice(windows, _WINDOWS_PER_BATCH)):
+            contexts, targets = zip(*batch, strict=True)
+            total_loss -= sum(score(model, tokenizer, targets, contexts))
+            batch_tokens = sum(map(len, targets))
+            num_tokens += batch_tokens
+            progress.update(batch_tokens)
+    return total_loss, num_tokens
+
+
+def _windows(
+    ids: Iterator[int], stride: int, context_length: int, first_token: int
+) -> Iterator[tuple[list[int], list[int]]]:
+    """Yield the tokens so far, and the next `stride` tokens."""
+    context = [first_token]
+    while targets := list(islice(ids, stride)):
+        yield context, targets
+        context = (context + targets)[-context_length:]

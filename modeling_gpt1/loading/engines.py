@@ -1,95 +1,140 @@
-"""Exported models, run by their engines behind the calls that `predict` and `generate` make of ours."""
+"""Opens an export in ONNX Runtime or CTranslate2, as a module that `predict` and `generate` can run."""
 
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-import transformers
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+from transformers import GenerationConfig
 from transformers.modeling_outputs import CausalLMOutput
 
 from ..model.configuration_gpt1 import GPT1Config
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..support.extras import import_extra
-from .decoding import decode
 
-ONNX_FILE, GENERATOR_FILE, CTRANSLATE2_FILE = "model.onnx", "generator.onnx", "model.bin"
-CONFIG_FILE = "gpt1_config.json"  # CTranslate2 has a config.json of its own
-_CACHE_GROWTH = 32  # tokens: growing copies the cache, and each step reads the unused places too
+CONFIG_FILE = "gpt1_config.json"  # CTranslate2 has a config.json of its own.
+ONNX_FILE = "model.onnx"
+GENERATOR_FILE = "generator.onnx"  # This graph has a key-value cache.
+CTRANSLATE2_FILE = "model.bin"
+
+# The cache grows by this many tokens at once. Growing copies it, but each step also reads its unused places.
+_CACHE_GROWTH = 32
+
+
+def is_export(checkpoint: str) -> bool:
+    """Tell whether a folder holds an export for an engine."""
+    return Path(checkpoint, CONFIG_FILE).is_file()
+
+
+def open_export(checkpoint: str) -> "Engine":
+    """Open an export in the engine that it was written for."""
+    folder = Path(checkpoint)
+    if any(folder.glob("*.onnx")):
+        return OnnxModel(folder)
+    return CTranslate2Model(folder)
 
 
 class Engine(nn.Module):
-    """It takes and gives tensors on the CPU."""
+    """An exported model. It takes and returns tensors on the CPU."""
 
     device = torch.device("cpu")
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        self.name_or_path, self.config = str(folder), GPT1Config.from_json_file(folder / CONFIG_FILE)
-        self.generation_config = transformers.GenerationConfig(eos_token_id=self.config.eos_token_id)
+        self.name_or_path = str(folder)
+        self.config = GPT1Config.from_json_file(folder / CONFIG_FILE)
+        self.generation_config = GenerationConfig(eos_token_id=self.config.eos_token_id)
 
     def can_generate(self) -> bool:
         return self.config.architectures == ["GPT1ForCausalLM"]
 
 
 class OnnxModel(Engine):
+    """A task head or a language model in ONNX Runtime. Each graph is opened when it is first needed."""
+
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         self.runtime = import_extra("onnxruntime", f"The export {folder}")
 
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        num_choices: int | None = None,
+        **torch_options: Any,
+    ) -> CausalLMOutput:
+        if attention_mask is None:
+            attention_mask = torch.ones_like(input_ids)
+        if num_choices:  # The graph takes (examples, choices, length).
+            input_ids = input_ids.unflatten(0, (-1, num_choices))
+            attention_mask = attention_mask.unflatten(0, (-1, num_choices))
+        inputs = {"input_ids": input_ids.numpy(), "attention_mask": attention_mask.numpy()}
+        (logits,) = self.session.run(["logits"], inputs)
+        return CausalLMOutput(logits=torch.from_numpy(logits))
+
+    def start_decoding(self, batch_size: int) -> Callable[[Tensor], Tensor]:
+        """Return a function that gives the next token's logits, for texts that grow between its calls."""
+        if Path(self.name_or_path, GENERATOR_FILE).exists():
+            return _CachedOnnxDecoder(self.generator, batch_size)
+        # A folder that lacks the graph with a cache computes the whole text again for each token.
+        return lambda ids: self(ids).logits[:, -1]
+
     @cached_property
     def session(self) -> Any:
-        return self._open(ONNX_FILE)
+        return self._open_graph(ONNX_FILE)
 
     @cached_property
     def generator(self) -> Any:
-        return self._open(GENERATOR_FILE)
+        return self._open_graph(GENERATOR_FILE)
 
-    def _open(self, name: str) -> Any:
-        options, path = self.runtime.SessionOptions(), Path(self.name_or_path, name)
+    def _open_graph(self, name: str) -> Any:
+        path = Path(self.name_or_path, name)
+        options = self.runtime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         try:
             return self.runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        except Exception as error:  # its kinds share no narrower base
+        except Exception as error:  # ONNX Runtime's errors share no narrower base class.
             raise ValueError(f"{path} does not load: {error}") from error
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None, **options: Any) -> CausalLMOutput:
-        mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
-        shape = (-1, *filter(None, [options.get("num_choices")]), input_ids.shape[-1])
-        inputs = {"input_ids": input_ids.reshape(shape).numpy(), "attention_mask": mask.reshape(shape).numpy()}
-        return CausalLMOutput(logits=torch.from_numpy(self.session.run(["logits"], inputs)[0]))
 
-    def generate(self, ids: Tensor, **options: Any) -> Tensor:
-        if Path(self.name_or_path, GENERATOR_FILE).exists():
-            return decode(_OnnxSteps(self.generator, len(ids)), ids, self.config.eos_token_id, **options)
-        # Earlier exports have no graph with a cache, so each token costs the whole text.
-        return decode(lambda text: self(text).logits[:, -1], ids, self.config.eos_token_id, **options)
+class _CachedOnnxDecoder:
+    """Runs `GENERATOR_FILE` on the tokens that it has not seen yet, and keeps their keys and values."""
 
-
-class _OnnxSteps:
-    """The next token's logits, for a text that grows between calls."""
-
-    def __init__(self, session: Any, rows: int) -> None:
-        _, _, *past = session.get_inputs()
-        _, heads, _, head_dim = past[0].shape
-        self.session, self.names, self.seen = session, [each.name for each in past], 0
-        self.cache = np.zeros((len(past), rows, heads, 0, head_dim), np.float32)
+    def __init__(self, session: Any, batch_size: int) -> None:
+        _input_ids, _attention_mask, *cache_inputs = session.get_inputs()
+        _batch, heads, _length, head_dim = cache_inputs[0].shape
+        self.session = session
+        self.cache_names = [each.name for each in cache_inputs]
+        self.cache = np.zeros((len(cache_inputs), batch_size, heads, 0, head_dim), np.float32)
+        self.cached_tokens = 0
 
     def __call__(self, ids: Tensor) -> Tensor:
-        (rows, end), room = ids.shape, self.cache.shape[3]
-        mask = np.ones((rows, room + end - self.seen), np.int64)
-        mask[:, self.seen : room] = 0
-        inputs = {"input_ids": ids[:, self.seen :].numpy(), "attention_mask": mask}
-        logits, *new = self.session.run(None, inputs | dict(zip(self.names, self.cache, strict=True)))
-        if end > room:
-            self.cache = np.pad(self.cache, [(0, 0)] * 3 + [(0, end - room + _CACHE_GROWTH), (0, 0)])
-        self.cache[:, :, :, self.seen : end], self.seen = new, end
+        batch_size, length = ids.shape
+        capacity = self.cache.shape[3]
+        new_ids = ids[:, self.cached_tokens :]
+
+        # The mask covers the whole cache and then the new tokens. It hides the cache's unused places.
+        mask = np.ones((batch_size, capacity + new_ids.shape[1]), np.int64)
+        mask[:, self.cached_tokens : capacity] = 0
+        inputs = {"input_ids": new_ids.numpy(), "attention_mask": mask}
+        inputs.update(zip(self.cache_names, self.cache, strict=True))
+        logits, *keys_and_values = self.session.run(None, inputs)
+
+        if length > capacity:
+            growth = length - capacity + _CACHE_GROWTH
+            self.cache = np.pad(self.cache, [(0, 0), (0, 0), (0, 0), (0, growth), (0, 0)])
+        self.cache[:, :, :, self.cached_tokens : length] = keys_and_values
+        self.cached_tokens = length
         return torch.from_numpy(logits)
 
 
 class CTranslate2Model(Engine):
+    """A language model in CTranslate2, which has its own loop for generating."""
+
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         self.library = import_extra("ctranslate2", f"The export {folder}")
@@ -100,43 +145,55 @@ class CTranslate2Model(Engine):
             raise ValueError(f"{folder / CTRANSLATE2_FILE} does not load: {error}") from error
 
     def forward(self, input_ids: Tensor) -> CausalLMOutput:
-        return CausalLMOutput(logits=torch.tensor(np.array(self.generator.forward_batch(input_ids.tolist()))))
+        logits = self.generator.forward_batch(input_ids.tolist())
+        return CausalLMOutput(logits=torch.tensor(np.array(logits)))
 
     def generate(
-        self, ids: Tensor, max_new_tokens: int, streamer: Any, repetition_penalty: float, **how: Any
+        self,
+        input_ids: Tensor,
+        *,
+        max_new_tokens: int,
+        streamer: Any,
+        repetition_penalty: float,
+        do_sample: bool,
+        temperature: float = 1.0,
+        top_k: int = 0,
+        top_p: float = 1.0,
+        **torch_options: Any,
     ) -> Tensor:
-        ends = np.atleast_1d(self.config.eos_token_id).tolist()
-        sampling = {
-            f"sampling_{name.replace('_', '')}": how[name] for name in ("temperature", "top_k", "top_p") if name in how
-        }
-        self.library.set_random_seed(int(torch.randint(2**31, ())))  # which it reads when it first samples
+        """Return the prompts with their continuations. The keywords mean what they do in transformers."""
+
+        def stream(step: Any) -> None:
+            streamer.put(torch.tensor([step.token_id]))
+
+        # CTranslate2 reads its seed only when it first samples.
+        self.library.set_random_seed(int(torch.randint(2**31, ())))
+        end_tokens = np.atleast_1d(self.config.eos_token_id).tolist()
+        prompts = [[self.tokens[index] for index in row] for row in input_ids.tolist()]
         if streamer:
-            streamer.put(ids)
+            streamer.put(input_ids)
         results = self.generator.generate_batch(
-            [[self.tokens[index] for index in row] for row in ids.tolist()],
+            prompts,
             max_length=max_new_tokens,
             include_prompt_in_result=False,
-            end_token=ends,
+            end_token=end_tokens,
             return_end_token=True,
             repetition_penalty=repetition_penalty,
-            callback=streamer and (lambda step: streamer.put(torch.tensor([step.token_id]))),
-            **sampling,
+            sampling_temperature=temperature,
+            sampling_topk=top_k if do_sample else 1,
+            sampling_topp=top_p,
+            callback=stream if streamer else None,
         )
         if streamer:
             streamer.end()
-        rows = [torch.tensor(result.sequences_ids[0]) for result in results]
-        return torch.cat([ids, nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=ends[0])], dim=1)
+
+        continuations = [torch.tensor(result.sequences_ids[0]) for result in results]
+        padded = pad_sequence(continuations, batch_first=True, padding_value=end_tokens[0])
+        return torch.cat([input_ids, padded], dim=1)
 
 
 def vocabulary(tokenizer: GPT1Tokenizer, config: GPT1Config) -> list[str]:
-    """A name for each row of the embeddings, which may be more than the tokens."""
+    """Return a name for each row of the embeddings, of which there may be more than tokens."""
     tokens = tokenizer.convert_ids_to_tokens(range(min(len(tokenizer), config.vocab_size)))
-    return tokens + [f"<unused {index}>" for index in range(len(tokens), config.vocab_size)]
-
-
-def is_export(checkpoint: str) -> bool:
-    return Path(checkpoint, CONFIG_FILE).is_file()
-
-
-def open_export(checkpoint: str) -> Engine:
-    return (OnnxModel if any(Path(checkpoint).glob("*.onnx")) else CTranslate2Model)(Path(checkpoint))
+    unused = [f"<unused {index}>" for index in range(len(tokens), config.vocab_size)]
+    return tokens + unused

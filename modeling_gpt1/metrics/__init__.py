@@ -1,1 +1,1 @@
-"""Scores a head's outputs against the labels, and plots them."""
+"""Scores a head's outputs against the labels, and writes the tables and plots of its predictions."""

@@ -1,42 +1,57 @@
-"""Pictures of a split's predictions. They use no `pyplot`, and so no display and no global state."""
+"""Plots predictions with scikit-learn. The figures are made outside `pyplot`, so they need no display."""
 
 import textwrap
 from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from sklearn.metrics import ConfusionMatrixDisplay, PredictionErrorDisplay, confusion_matrix
 
-_MOST_ANNOTATED_CLASSES, _MOST_CLASSES = 20, 200
+_MOST_NAMED_CLASSES = 20
+_MOST_CLASSES = 200
 
 
 def plot_confusion(labels: np.ndarray, predictions: np.ndarray, names: Sequence[str], title: str) -> Figure:
-    if len(names) > _MOST_CLASSES:  # the commonest, and one place for all the others
-        ranks = np.argsort(-np.bincount(labels, minlength=len(names)), kind="stable").argsort()
-        places = ranks.clip(max=_MOST_CLASSES)
-        labels, predictions, title = (
-            places[labels],
-            places[predictions],
-            f"{title}, the {_MOST_CLASSES} commonest classes",
-        )
-    counts = np.zeros((min(len(names), _MOST_CLASSES + 1),) * 2, dtype=int)
-    np.add.at(counts, (labels, predictions), 1)
+    """Plot the confusion matrix. With many classes it has numbers for names, and colours for counts."""
+    num_classes = len(names)
+    if num_classes > _MOST_CLASSES:
+        # The commonest classes keep a row each, and all others share the last.
+        commonest_first = np.argsort(-np.bincount(labels, minlength=num_classes), kind="stable")
+        row_of_class = commonest_first.argsort().clip(max=_MOST_CLASSES)
+        labels = row_of_class[labels]
+        predictions = row_of_class[predictions]
+        num_classes = _MOST_CLASSES + 1
+        title = f"{title}, the {_MOST_CLASSES} commonest classes"
+
     figure = Figure(figsize=(6, 5.5), layout="constrained")
-    axes = figure.add_subplot(xlabel="predicted", ylabel="true", title=title)
-    image = axes.imshow(counts, cmap="Blues", vmin=0)
-    if len(names) > _MOST_ANNOTATED_CLASSES:
-        figure.colorbar(image)
-        return figure
-    short = [textwrap.fill(name, 20, max_lines=2, placeholder="…") for name in names]
-    axes.set_xticks(range(len(names)), short, rotation=45, ha="right", parse_math=False)  # a $ in a name is a $
-    axes.set_yticks(range(len(names)), short, parse_math=False)
-    for (row, column), count in np.ndenumerate(counts):
-        axes.text(column, row, count, ha="center", va="center", color="white" if count > counts.max() / 2 else "black")
+    axes = figure.add_subplot(title=title)
+    has_few_classes = num_classes <= _MOST_NAMED_CLASSES
+    counts = confusion_matrix(labels, predictions, labels=range(num_classes))
+    ConfusionMatrixDisplay(counts).plot(
+        ax=axes,
+        cmap="Blues",
+        include_values=has_few_classes,
+        values_format="d",
+        colorbar=not has_few_classes,
+        im_kw={"vmin": 0},
+    )
+
+    if has_few_classes:
+        # Without `parse_math=False`, matplotlib would read a name with two dollar signs as a formula.
+        short_names = [textwrap.fill(name, 20, max_lines=2, placeholder="…") for name in names]
+        axes.set_xticklabels(short_names, rotation=45, ha="right", parse_math=False)
+        axes.set_yticklabels(short_names, parse_math=False)
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     return figure
 
 
 def plot_scores(labels: np.ndarray, predictions: np.ndarray, title: str) -> Figure:
+    """Plot the true scores against the predicted ones."""
     figure = Figure(figsize=(5, 5), layout="constrained")
-    axes = figure.add_subplot(xlabel="true", ylabel="predicted", title=title)
-    axes.scatter(labels, predictions, s=8, alpha=0.4)
-    axes.axline((labels.mean(), labels.mean()), slope=1, color="gray", linewidth=1)
+    axes = figure.add_subplot(title=title)
+    display = PredictionErrorDisplay(y_true=labels, y_pred=predictions)
+    display.plot(ax=axes, kind="actual_vs_predicted", scatter_kwargs={"s": 8, "alpha": 0.4})
     return figure

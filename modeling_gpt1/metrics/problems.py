@@ -1,28 +1,30 @@
-"""What a head's outputs mean: one class, several labels, or scores. Each has its loss, its answers and its metrics."""
+"""What a head's outputs mean: one class, several labels, or scores. Each has its loss, answers and metrics.
 
-from collections.abc import Callable
+A result has three forms. The *logits* are the head's outputs. A *guess* is a prediction in the form of a
+label, such as a class's index. An *answer* is a guess as a person reads it, such as the class's name.
+"""
+
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 from scipy.special import expit, softmax
-from sklearn.metrics import accuracy_score, precision_recall_fscore_support
+from sklearn.metrics import precision_recall_fscore_support
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..data.task_data import TaskData
 from ..data.transformations import ONE_CLASS, SCORES, SEVERAL_LABELS
-from .paper import SCORERS, expected_calibration_error
+from .scorers import MULTI_LABEL_SCORERS, SCORERS, Scorer, expected_calibration_error
 
-Scorer = Callable[[Any, Any], float]  # of the labels and the guesses
-_RESAMPLES = 200
+_BOOTSTRAP_SAMPLES = 200
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Logits are (rows, names). `metric` is the task's main one."""
+    """The meaning of logits of the shape (rows, names). `metric` is the one that the task is judged by."""
 
     names: tuple[str, ...]
     metric: str
@@ -31,19 +33,19 @@ class Problem:
     value_prefix = "probability_"
 
     def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """One for each row, with no weights and no smoothing."""
+        """Return each row's loss, without class weights or label smoothing."""
         raise NotImplementedError
 
     def guesses(self, logits: np.ndarray) -> np.ndarray:
-        """In the form of the labels."""
+        """Return each row's prediction, in the form of the labels."""
         raise NotImplementedError
 
     def answer(self, guess: Any) -> Any:
-        """A guess or a label, as a person reads it."""
+        """Return a guess or a label as a person reads it."""
         raise NotImplementedError
 
     def values(self, logits: np.ndarray) -> np.ndarray:
-        """What stands beside an answer, for each of `value_names`."""
+        """Return the probabilities or scores that are shown beside the answers, as (rows, value_names)."""
         raise NotImplementedError
 
     @property
@@ -55,32 +57,36 @@ class Problem:
         return SCORERS[self.metric]
 
     def baseline(self, labels: np.ndarray) -> np.ndarray | None:
-        """The guesses of someone who knows only how common each label is."""
+        """Guess the commonest label for every row. Return None where that has no meaning."""
         return None
 
     def by_class(self, labels: np.ndarray, guesses: np.ndarray) -> dict[str, float]:
+        """Return each class's precision, recall and support, if there are classes."""
         return {}
 
     def calibration_error(self, labels: np.ndarray, logits: np.ndarray) -> float | None:
-        """How far the probabilities are from how often they come true, if there are any."""
+        """Return the expected calibration error, if there are probabilities."""
         return None
 
     def scores(self, labels: np.ndarray, guesses: np.ndarray) -> dict[str, float]:
-        return {name: float(score(labels, guesses)) for name, score in self.scorers.items()}
+        """Return the value of each of `scorers`."""
+        return {name: float(scorer(labels, guesses)) for name, scorer in self.scorers.items()}
 
     def standard_errors(self, labels: np.ndarray, guesses: np.ndarray) -> dict[str, float]:
-        """Of each score, over other samples of this size: accuracy's by its formula, the others' by the bootstrap."""
+        """Return each score's standard error: binomial for accuracy, and bootstrapped for the others."""
         errors = {}
-        for name, score in self.scorers.items():
+        for name, scorer in self.scorers.items():
             if name == "accuracy":
-                errors[name] = float(np.sqrt((share := score(labels, guesses)) * (1 - share) / len(labels)))
+                accuracy = scorer(labels, guesses)
+                errors[name] = float(np.sqrt(accuracy * (1 - accuracy) / len(labels)))
             else:
-                samples = (np.random.default_rng(n).integers(len(labels), size=len(labels)) for n in range(_RESAMPLES))
-                errors[name] = float(np.std([score(labels[rows], guesses[rows]) for rows in samples]))
+                errors[name] = _bootstrap_error(scorer, labels, guesses)
         return errors
 
 
 class Choices(Problem):
+    """One of several options is right."""
+
     def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         return F.cross_entropy(logits.float(), labels, reduction="none")
 
@@ -97,68 +103,58 @@ class Choices(Problem):
         return np.full_like(labels, np.bincount(labels).argmax())
 
     def calibration_error(self, labels: np.ndarray, logits: np.ndarray) -> float:
-        return expected_calibration_error(self.values(logits).max(axis=1), self.guesses(logits) == labels)
-
-
-def _by_class(problem: Problem, labels: np.ndarray, guesses: np.ndarray) -> dict[str, float]:
-    every = range(len(problem.names))
-    precision, recall, _, support = precision_recall_fscore_support(labels, guesses, labels=every, zero_division=0)
-    columns = {"precision": precision, "recall": recall, "support": support.astype(int)}
-    return {f"{kind}_{problem.names[i]}": values[i].item() for i in every for kind, values in columns.items()}
+        confidences = self.values(logits).max(axis=1)
+        return expected_calibration_error(confidences, self.guesses(logits) == labels)
 
 
 class Classes(Choices):
-    """Choices that mean the same in every row, and so have scores of their own."""
+    """The options mean the same in every row, so each has scores of its own."""
 
     @property
     def scorers(self) -> dict[str, Scorer]:
         return SCORERS[self.metric] | SCORERS["macro_f1"]
 
     def by_class(self, labels: np.ndarray, guesses: np.ndarray) -> dict[str, float]:
-        return _by_class(self, labels, guesses)
-
-
-def _f1_of_sets(labels: np.ndarray, guesses: np.ndarray, axis: int | None) -> float:
-    """Over all labels together, or the mean of each one's. A label that is neither there nor guessed has none."""
-    hits, either = 2 * (labels * guesses).sum(axis, keepdims=True), (labels + guesses).sum(axis, keepdims=True)
-    return float((hits[either > 0] / either[either > 0]).mean()) if either.any() else 0.0
+        return _class_report(self.names, labels, guesses)
 
 
 class LabelSets(Problem):
-    """Each label is there if its sigmoid is above a half. `accuracy` counts the rows that are right in all."""
+    """A row has each label whose sigmoid is above a half. `accuracy` needs all of a row's labels right."""
 
     answer_type = pa.list_(pa.string())
 
     def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return F.binary_cross_entropy_with_logits(logits.float(), labels.float(), reduction="none").mean(dim=1)
+        by_label = F.binary_cross_entropy_with_logits(logits.float(), labels.float(), reduction="none")
+        return by_label.mean(dim=1)
 
     def guesses(self, logits: np.ndarray) -> np.ndarray:
         return (logits > 0).astype(np.float64)
 
     def answer(self, guess: Any) -> list[str]:
-        return [name for name, has in zip(self.names, guess, strict=True) if has]
+        return [name for name, is_present in zip(self.names, guess, strict=True) if is_present]
 
     def values(self, logits: np.ndarray) -> np.ndarray:
         return expit(logits.astype(np.float64))
 
     @property
     def scorers(self) -> dict[str, Scorer]:
-        averages = {"micro_f1": partial(_f1_of_sets, axis=None), "macro_f1": partial(_f1_of_sets, axis=0)}
-        return {**averages, "accuracy": accuracy_score}
+        return MULTI_LABEL_SCORERS
 
     def baseline(self, labels: np.ndarray) -> np.ndarray:
-        sets, counts = np.unique(labels, axis=0, return_counts=True)
-        return np.broadcast_to(sets[counts.argmax()], labels.shape)
+        label_sets, counts = np.unique(labels, axis=0, return_counts=True)
+        return np.broadcast_to(label_sets[counts.argmax()], labels.shape)
 
     def by_class(self, labels: np.ndarray, guesses: np.ndarray) -> dict[str, float]:
-        return _by_class(self, labels, guesses) if len(self.names) > 1 else {}
+        if len(self.names) == 1:  # scikit-learn would read a single column as two classes.
+            return {}
+        return _class_report(self.names, labels, guesses)
 
     def calibration_error(self, labels: np.ndarray, logits: np.ndarray) -> float:
         return expected_calibration_error(self.values(logits).ravel(), labels.ravel())
 
 
 class Scores(Problem):
-    """The outputs as they are. A head that users trained may have several."""
+    """Regression: the outputs are the answer. A head that a user trained may have several."""
 
     value_prefix = "score_"
 
@@ -183,6 +179,41 @@ class Scores(Problem):
         return logits[:, : len(self.value_names)].astype(np.float64)
 
 
-def make_problem(problem_type: str, names: tuple[str, ...] | None, has_choices: bool, metric: str = "") -> Problem:
-    kind = Choices if has_choices else {ONE_CLASS: Classes, SEVERAL_LABELS: LabelSets, SCORES: Scores}[problem_type]
-    return kind(names or ("score",), metric)
+_PROBLEMS = {ONE_CLASS: Classes, SEVERAL_LABELS: LabelSets, SCORES: Scores}
+
+
+def make_problem(
+    problem_type: str,
+    names: tuple[str, ...] | None,
+    has_choices: bool,
+    metric: str = "",
+) -> Problem:
+    """Return the problem of a head with these labels. A head without labels gives one score."""
+    problem_class = Choices if has_choices else _PROBLEMS[problem_type]
+    return problem_class(names or ("score",), metric)
+
+
+def problem_of(data: TaskData) -> Problem:
+    """Return the problem that a task poses."""
+    return make_problem(data.problem_type, data.labels, data.transformation.has_choices, data.metric)
+
+
+def _class_report(names: tuple[str, ...], labels: np.ndarray, guesses: np.ndarray) -> dict[str, float]:
+    precision, recall, _, support = precision_recall_fscore_support(
+        labels, guesses, labels=range(len(names)), zero_division=0
+    )
+    report = {}
+    for index, name in enumerate(names):
+        report[f"precision_{name}"] = float(precision[index])
+        report[f"recall_{name}"] = float(recall[index])
+        report[f"support_{name}"] = int(support[index])
+    return report
+
+
+def _bootstrap_error(scorer: Scorer, labels: np.ndarray, guesses: np.ndarray) -> float:
+    """Return a score's standard deviation over resamples of the rows, which are always the same."""
+    scores = []
+    for seed in range(_BOOTSTRAP_SAMPLES):
+        rows = np.random.default_rng(seed).integers(len(labels), size=len(labels))
+        scores.append(scorer(labels[rows], guesses[rows]))
+    return float(np.std(scores))

@@ -4,12 +4,13 @@ import random
 import pytest
 import torch
 
-from modeling_gpt1 import GPT1ForCausalLM
-from modeling_gpt1.analysis import score
+from modeling_gpt1 import GPT1ForCausalLM, perplexity
+from modeling_gpt1.inference.scoring import score
 
 from ..tiny import make, read_json, sentences
 
 
+@torch.inference_mode()
 def plain_score(model, context, text):
     ids = torch.tensor([(context + text)[-model.config.max_position_embeddings :]])
     values = model(ids).logits[0, :-1].log_softmax(-1).gather(-1, ids[0, 1:, None])
@@ -17,15 +18,16 @@ def plain_score(model, context, text):
 
 
 @pytest.mark.parametrize("settings", [{}, {"lstm_size": 8}, {"packing": False}])
-@pytest.mark.parametrize("batch_size", [1, 3, 64])
-def test_scores_equal_those_of_one_row_at_a_time(tokenizer, settings, batch_size):
-    model, rng = make(GPT1ForCausalLM, vocab_size=len(tokenizer), **settings), random.Random(batch_size)
+def test_scores_equal_those_of_one_row_at_a_time(tokenizer, settings):
+    model = make(GPT1ForCausalLM, vocab_size=len(tokenizer), **settings)
     texts = [*sentences(20), "door", "door", ""]
-    contexts = rng.choices(["", "the cat", "the cat sat", "a dog " * 40], k=len(texts))
-    actual = score(model, tokenizer, texts, contexts, reduction="none", batch_size=batch_size)
-    for text, context, values in zip(texts, contexts, actual, strict=True):
-        expected = plain_score(model, tokenizer.encode(context) or [tokenizer.newline_token_id], tokenizer.encode(text))
-        assert values == pytest.approx(expected, abs=1e-4)
+    contexts = random.Random(0).choices(["", "the cat", "the cat sat", "a dog " * 40], k=len(texts))
+    expected = []
+    for text, context in zip(texts, contexts, strict=True):
+        context_ids = tokenizer.encode(context) or [tokenizer.newline_token_id]
+        expected.append(pytest.approx(plain_score(model, context_ids, tokenizer.encode(text)), abs=1e-4))
+    for batch_size in (1, 3, 64):
+        assert score(model, tokenizer, texts, contexts, reduction="none", batch_size=batch_size) == expected
 
 
 def test_sums_means_and_the_empty_text(language_model, tokenizer):
@@ -41,7 +43,8 @@ def test_sums_means_and_the_empty_text(language_model, tokenizer):
 
 
 def test_a_shared_context_is_computed_once_without_dropout(tokenizer):
-    model, widths = make(GPT1ForCausalLM, vocab_size=len(tokenizer), residual_dropout=0.5).train(), []
+    model = make(GPT1ForCausalLM, vocab_size=len(tokenizer), residual_dropout=0.5).train()
+    widths = []
     model.model.embed_tokens.register_forward_hook(lambda _, ids, __: widths.append(ids[0].numel()))
     first, second = (score(model, tokenizer, [[1], [2], [3]], [[4] * 30] * 3) for _ in range(2))
     assert widths == [33, 33]
@@ -50,13 +53,21 @@ def test_a_shared_context_is_computed_once_without_dropout(tokenizer):
 
 
 @pytest.mark.parametrize("stride", [1, 7, 63])
-def test_perplexity_scores_each_token_once(gpt1, stride, base, language_model, tokenizer, tmp_path):
-    text = " ".join(sentences(8)) + "\n" + " ".join(sentences(8, 1))
+def test_perplexity_scores_each_token_once(stride, language_model, tokenizer, tmp_path):
+    text = " ".join(sentences(6)) + "\n" + " ".join(sentences(6, 1))
     (tmp_path / "text.txt").write_text(text.replace("\n", "\n\n"))
-    gpt1("perplexity", model=base, input_file=tmp_path / "text.txt", stride=stride, output_file=tmp_path / "out.json")
+    model = (language_model, tokenizer)
+    perplexity(tmp_path / "text.txt", model=model, stride=stride, output_file=tmp_path / "out.json")
+
     ids = [tokenizer.newline_token_id, *tokenizer.encode(text)]
-    total = -sum(sum(plain_score(language_model, ids[:i], ids[i : i + stride])) for i in range(1, len(ids), stride))
-    expected = {"tokens": len(ids) - 1, "bytes": len(text), "perplexity": math.exp(total / (len(ids) - 1))}
-    expected["bits_per_byte"] = total / math.log(2) / len(text)
-    assert len(ids) > 64
+    assert len(ids) > 64 + 7
+    loss = 0
+    for start in range(1, len(ids), stride):
+        loss -= sum(plain_score(language_model, ids[:start], ids[start : start + stride]))
+    expected = {
+        "tokens": len(ids) - 1,
+        "bytes": len(text),
+        "perplexity": math.exp(loss / (len(ids) - 1)),
+        "bits_per_byte": loss / math.log(2) / len(text),
+    }
     assert read_json(tmp_path / "out.json") == pytest.approx(expected, rel=1e-4)

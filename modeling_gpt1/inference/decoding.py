@@ -1,0 +1,191 @@
+"""A bare loop that generates text on a CPU, with the same result as `model.generate`.
+
+Each token streams all the weights through the CPU's caches, so the Python code after it runs cold. The calls
+around the matrix products take a third of `model.generate`'s time, and this loop makes few of them.
+"""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..model.architecture_gpt1 import GPT1Block, GPT1ForCausalLM
+from ..model.kernels_gpt1 import linear
+from ..model.layout_gpt1 import CACHE
+
+# A generation config with any other setting needs `model.generate`.
+_SUPPORTED_SETTINGS = {
+    "bos_token_id",
+    "eos_token_id",
+    "pad_token_id",
+    "use_cache",
+    "output_attentions",
+    "output_hidden_states",
+    "transformers_version",
+}
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How the next token is chosen. A temperature of 0 means greedy decoding."""
+
+    temperature: float
+    top_k: int
+    top_p: float
+    repetition_penalty: float
+
+    @property
+    def is_greedy(self) -> bool:
+        return self.temperature == 0
+
+    def keywords(self) -> dict[str, Any]:
+        """Return the same choice as keywords of `model.generate`."""
+        if self.is_greedy:
+            return {"do_sample": False, "repetition_penalty": self.repetition_penalty}
+        return {"do_sample": True, **asdict(self)}
+
+    def processors(self) -> list[transformers.LogitsProcessor]:
+        """Return the changes to the logits, in the order in which `model.generate` makes them."""
+        processors = []
+        if self.repetition_penalty != 1:
+            processors.append(transformers.RepetitionPenaltyLogitsProcessor(self.repetition_penalty))
+        if self.is_greedy:
+            return processors
+        processors.append(transformers.TemperatureLogitsWarper(self.temperature))
+        if self.top_k:
+            processors.append(transformers.TopKLogitsWarper(self.top_k))
+        if self.top_p < 1:
+            processors.append(transformers.TopPLogitsWarper(self.top_p))
+        return processors
+
+    def choose(self, logits: Tensor) -> Tensor:
+        """Return a token for each row of processed logits, as (batch, 1)."""
+        if self.is_greedy:
+            return logits.argmax(dim=-1, keepdim=True)
+        return logits.softmax(dim=-1).multinomial(1)
+
+
+def decode(
+    next_logits: Callable[[Tensor], Tensor],
+    ids: Tensor,
+    *,
+    max_new_tokens: int,
+    end_tokens: Tensor,
+    sampling: Sampling,
+    streamer: Any,
+) -> Tensor:
+    """Return `ids` with their continuations. A row goes on past its end token until every row has ended."""
+    processors = sampling.processors()
+    prompt_length = ids.shape[1]
+    if streamer:
+        streamer.put(ids)
+    for _ in range(max_new_tokens):
+        logits = next_logits(ids)
+        for processor in processors:
+            logits = processor(ids, logits)
+        chosen = sampling.choose(logits)
+        ids = torch.cat([ids, chosen], dim=1)
+        if streamer:
+            streamer.put(chosen)
+        if all_ended(ids[:, prompt_length:], end_tokens):
+            break
+    if streamer:
+        streamer.end()
+    return ids
+
+
+def all_ended(continuations: Tensor, end_tokens: Tensor) -> bool:
+    """Tell whether every row has an end token."""
+    return bool(torch.isin(continuations, end_tokens).any(dim=1).all())
+
+
+def is_plain(model: Any) -> bool:
+    """Tell whether `CachedDecoder` can run a model: it would skip hooks, adapters and other settings."""
+    if type(model) is not GPT1ForCausalLM:
+        return False
+    settings = {name for name in model.generation_config.to_diff_dict() if not name.startswith("_")}
+    return (
+        settings <= _SUPPORTED_SETTINGS
+        and all(type(block) is GPT1Block for block in model.model.layers)
+        and all(_is_plain_parameter(parameter) for parameter in model.parameters())
+        and all(_is_plain_module(module) for module in model.modules())
+    )
+
+
+def _is_plain_parameter(parameter: Tensor) -> bool:
+    # A quantized weight is a subclass of `nn.Parameter` or of `Tensor`.
+    return type(parameter) is nn.Parameter and parameter.is_cpu and parameter.dtype == torch.float32
+
+
+def _is_plain_module(module: nn.Module) -> bool:
+    is_torchs_or_ours = type(module).__module__.startswith(("torch.nn.modules", "modeling_gpt1.model"))
+    has_hooks = bool(module._forward_hooks or module._forward_pre_hooks)
+    is_patched = "forward" in vars(module)
+    return is_torchs_or_ours and not has_hooks and not is_patched
+
+
+class CachedDecoder:
+    """Gives the next token's logits, for texts that grow by one token between calls up to `max_length`."""
+
+    def __init__(self, model: GPT1ForCausalLM, max_length: int) -> None:
+        self.model = model
+        self.max_length = max_length
+        self.blocks = [_BareBlock(block, model.config) for block in model.model.layers]
+        # Each block's keys and values, as (2, batch, heads, max_length, head_dim).
+        self.caches: list[Tensor] = []
+
+    @torch.inference_mode()
+    def __call__(self, ids: Tensor) -> Tensor:
+        if not self.caches:
+            return self._read_prompt(ids)
+        backbone = self.model.model
+        position = ids.shape[1] - 1
+        hidden = backbone.embed_tokens(ids[:, -1]) + backbone.embed_positions.weight[position]
+        for block, cache in zip(self.blocks, self.caches, strict=True):
+            hidden = block.step(hidden, cache, position)
+        return self.model.lm_head(hidden)
+
+    def _read_prompt(self, ids: Tensor) -> Tensor:
+        """Run the model itself, and copy its cache into tensors that have room for the whole text."""
+        outputs = self.model(ids, use_cache=True, logits_to_keep=1, return_dict=True)
+        room = self.max_length - ids.shape[1]
+        for layer in outputs[CACHE].layers:
+            keys_and_values = torch.stack([layer.keys, layer.values])
+            self.caches.append(F.pad(keys_and_values, (0, 0, 0, room)))
+        return outputs.logits[:, -1]
+
+
+class _BareBlock:
+    """A `GPT1Block` for one new token, computed from its weights with no module call."""
+
+    def __init__(self, block: Any, config: Any) -> None:
+        self.heads = config.num_attention_heads
+        self.qkv_proj = _linear_arguments(block.attention.qkv_proj)
+        self.out_proj = _linear_arguments(block.attention.out_proj)
+        self.attention_norm = _norm_arguments(block.attention_norm)
+        self.up_proj = _linear_arguments(block.mlp.up_proj)
+        self.down_proj = _linear_arguments(block.mlp.down_proj)
+        self.mlp_norm = _norm_arguments(block.mlp_norm)
+
+    def step(self, hidden: Tensor, cache: Tensor, position: int) -> Tensor:
+        """Take and return (batch, hidden_size), and write the token's key and value into the cache."""
+        qkv = linear(hidden, *self.qkv_proj).view(len(hidden), 3, self.heads, 1, -1).transpose(0, 1)
+        cache[:, :, :, position : position + 1] = qkv[1:]
+        keys, values = cache[:, :, :, : position + 1]
+        attended = F.scaled_dot_product_attention(qkv[0], keys, values).view_as(hidden)
+        hidden = F.layer_norm(hidden + linear(attended, *self.out_proj), *self.attention_norm)
+
+        inner = F.gelu(linear(hidden, *self.up_proj), approximate="tanh")
+        return F.layer_norm(hidden + linear(inner, *self.down_proj), *self.mlp_norm)
+
+
+def _linear_arguments(layer: nn.Linear) -> tuple[Any, ...]:
+    return layer.weight, layer.bias
+
+
+def _norm_arguments(norm: nn.LayerNorm) -> tuple[Any, ...]:
+    return norm.normalized_shape, norm.weight, norm.bias, norm.eps
