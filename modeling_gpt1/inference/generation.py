@@ -122,7 +122,7 @@ def _encode_prompt(prompt: str, tokenizer: GPT1Tokenizer, context_length: int) -
     ids = tokenizer.encode(prompt, add_special_tokens=False, verbose=False)
     if len(ids) >= context_length:
         logger.warning(
-            f"The prompt has {len(ids):,} tokens, and the context {context_length}. The model reads only its end."
+            f"The prompt has {len(ids):,} tokens, and the model reads only its end: {context_length} at most."
         )
     return ids or [tokenizer.newline_token_id]
 

@@ -76,9 +76,8 @@ class Predictor:
                     yield example.row | new_cells
 
         if self.num_truncated:
-            logger.warning(
-                f"Cut {self.num_truncated:,} of {self.num_rows:,} texts to fit {self.head.max_length} tokens."
-            )
+            limit = self.head.max_length
+            logger.warning(f"Cut {self.num_truncated:,} of {self.num_rows:,} texts to fit {limit} tokens.")
         if self.num_empty:
             logger.warning(f"{self.num_empty:,} row(s) have an empty text, and got no prediction.")
 
@@ -87,9 +86,7 @@ class Predictor:
             raise ValueError("Two of the model's labels have the same name. Rename one in its id2label.")
         for name in self.new_columns:
             if name in self.table.columns:
-                raise ValueError(
-                    f"{self.table.name} already has a column {name!r}. Name the new ones with --output_prefix."
-                )
+                raise ValueError(f"{self.table.name} already has a column {name!r}. Pass --output_prefix.")
 
     def _examples(self) -> Iterator[_Example]:
         for place, row in self.table.all_rows():

@@ -35,7 +35,7 @@ def load_adapted_language_model(adapter: str, base: str) -> tuple[GPT1ForCausalL
     """Load a language model with the adapter's layers inside it, and without PEFT's wrapper around it."""
     wrapped = _add_adapter(load_weights(GPT1ForCausalLM, base), adapter)
     if wrapped.active_peft_config.is_prompt_learning:
-        raise ValueError(f"{adapter} is a learnt prompt, which would be left out here. Use PEFT's own calls.")
+        raise ValueError(f"{adapter} is a learnt prompt, which would be ignored. Use PEFT's own calls.")
     tokenizer = load_tokenizer(adapter if has_tokenizer(adapter) else base, task_tokens=False)
     return wrapped.get_base_model(), tokenizer
 

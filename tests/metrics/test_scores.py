@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from datasets import Dataset
 from sklearn.metrics import f1_score
-from transformers import EvalPrediction, pipeline
+from transformers import EvalPrediction
 
 import modeling_gpt1 as gpt1
 from modeling_gpt1.data import TASKS
@@ -106,7 +106,8 @@ def test_the_evaluate_librarys_evaluator_gives_our_scores(base):
     rows = tickets(20)
     numbered = Dataset.from_list([{"text": row["text"], "label": label2id[row["label"]]} for row in rows])
     theirs = evaluate.evaluator("text-classification").compute(
-        pipeline("text-classification", model=model, tokenizer=tokenizer),
+        model,
+        tokenizer=tokenizer,
         data=numbered,
         metric=PaperMetric("macro_f1"),
         label_mapping=label2id,
