@@ -11,8 +11,9 @@ from modeling_gpt1.training import FinetuningArguments, GPT1Trainer, load_metric
 
 
 def main() -> None:
+    task_names = [name for name, task in TASKS.items() if task.transform == "entailment"]
     parser = HfArgumentParser(FinetuningArguments)
-    parser.add_argument("--task", default="rte", choices=[n for n in TASKS if TASKS[n].transform == "entailment"])
+    parser.add_argument("--task", default="rte", choices=task_names)
     parser.add_argument("--data_dir", help="the task's official download")
     parser.add_argument("--model", default=RELEASED_MODEL)
     args, flags = parser.parse_args_into_dataclasses()

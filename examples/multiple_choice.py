@@ -11,10 +11,9 @@ from modeling_gpt1.training import FinetuningArguments, GPT1Trainer, load_metric
 
 
 def main() -> None:
+    task_names = [name for name, task in TASKS.items() if task.transform == "multiple_choice"]
     parser = HfArgumentParser(FinetuningArguments)
-    parser.add_argument(
-        "--task", default="story_cloze", choices=[n for n in TASKS if TASKS[n].transform == "multiple_choice"]
-    )
+    parser.add_argument("--task", default="story_cloze", choices=task_names)
     parser.add_argument("--data_dir", help="the task's official download")
     parser.add_argument("--model", default=RELEASED_MODEL)
     args, flags = parser.parse_args_into_dataclasses()

@@ -39,11 +39,18 @@ def main() -> None:
         mixed_precision=args.mixed_precision,
         gradient_accumulation_steps=args.gradient_accumulation_steps,
     )
-    collator, shuffler = DataCollatorForMultipleChoice(tokenizer), torch.Generator().manual_seed(args.seed)
-    batches = DataLoader(data["train"], args.per_device_train_batch_size, True, collate_fn=collator, generator=shuffler)
+    collator = DataCollatorForMultipleChoice(tokenizer)
+    batches = DataLoader(
+        data["train"],
+        args.per_device_train_batch_size,
+        shuffle=True,
+        collate_fn=collator,
+        generator=torch.Generator().manual_seed(args.seed),
+    )
     validation = DataLoader(data["validation"], args.per_device_eval_batch_size, collate_fn=collator)
     epochs = math.ceil(args.num_train_epochs)
-    optimizer, schedule = make_optimizer(model, args, epochs * math.ceil(len(data["train"]) / args.total_batch_size))
+    updates_per_epoch = math.ceil(len(data["train"]) / args.total_batch_size)
+    optimizer, schedule = make_optimizer(model, args, updates=epochs * updates_per_epoch)
     model, optimizer, batches, validation = accelerator.prepare(model, optimizer, batches, validation)
     accelerator.print(f"{accelerator.num_processes} process(es), {type(model).__name__}")
 
@@ -60,19 +67,21 @@ def main() -> None:
                 schedule.step()
 
         model.eval()
-        with torch.no_grad():
-            hits = [
-                accelerator.gather_for_metrics(model(**batch).logits.argmax(-1) == batch["labels"])
-                for batch in validation
-            ]
-        accuracy = torch.cat(hits).float().mean().item()
-        accelerator.print(f"epoch {epoch}: accuracy {accuracy:.4f} on {sum(map(len, hits))} examples")
+        hits = []
+        for batch in validation:
+            with torch.no_grad():
+                guesses = model(**batch).logits.argmax(dim=-1)
+            hits += accelerator.gather_for_metrics(guesses == batch["labels"]).tolist()
+        accuracy = sum(hits) / len(hits)
+        accelerator.print(f"epoch {epoch}: accuracy {accuracy:.4f} on {len(hits)} examples")
         if accuracy > best:
-            best, weights = accuracy, accelerator.get_state_dict(model)
+            best = accuracy
+            weights = accelerator.get_state_dict(model)  # Under FSDP, every process helps to gather them.
             if accelerator.is_main_process:
-                if accelerator.unwrap_model(model).config.tie_word_embeddings:
-                    del weights["lm_head.weight"]  # gathered under FSDP, it is a second copy of the embedding
-                accelerator.unwrap_model(model).save_pretrained(args.output_dir, state_dict=weights)
+                unwrapped = accelerator.unwrap_model(model)
+                if unwrapped.config.tie_word_embeddings:
+                    del weights["lm_head.weight"]  # Gathered, it is a second copy of the embedding.
+                unwrapped.save_pretrained(args.output_dir, state_dict=weights)
                 tokenizer.save_pretrained(args.output_dir)
     accelerator.end_training()
 

@@ -25,11 +25,19 @@ def main() -> None:
     corpus = load_corpus(source, tokenizer, block_size=model.config.max_position_embeddings)
     blocks = args.adapt_to(corpus)
 
-    trainer = GPT1Trainer(model, args, collate_blocks, blocks, corpus.held_out_blocks(), processing_class=tokenizer)
+    trainer = GPT1Trainer(
+        model,
+        args,
+        data_collator=collate_blocks,
+        train_dataset=blocks,
+        eval_dataset=corpus.held_out_blocks(),
+        processing_class=tokenizer,
+    )
     trainer.train(resume_from_checkpoint=args.resume_from_checkpoint)
     trainer.save_model()
     results = trainer.evaluate()
-    trainer.save_metrics("eval", results | {"eval_perplexity": math.exp(results["eval_loss"])})
+    results["eval_perplexity"] = math.exp(results["eval_loss"])
+    trainer.save_metrics("eval", results)
 
 
 if __name__ == "__main__":

@@ -55,14 +55,16 @@ def main() -> None:
 
     model.eval()
     with torch.no_grad():
-        losses = torch.cat([accelerator.gather_for_metrics(model(**batch).loss[None]) for batch in held_out])
+        gathered = [accelerator.gather_for_metrics(model(**batch).loss[None]) for batch in held_out]
+    losses = torch.cat(gathered)
     accelerator.print(f"held-out perplexity {losses.mean().exp():.2f} on {len(losses)} blocks")
 
-    weights = accelerator.get_state_dict(model)  # under FSDP, every process helps to gather them
+    weights = accelerator.get_state_dict(model)  # Under FSDP, every process helps to gather them.
     if accelerator.is_main_process:
         if config.tie_word_embeddings:
-            del weights["lm_head.weight"]  # gathered, it is a second copy of the embedding
-        accelerator.unwrap_model(model, keep_torch_compile=False).save_pretrained(args.output_dir, state_dict=weights)
+            del weights["lm_head.weight"]  # Gathered, it is a second copy of the embedding.
+        unwrapped = accelerator.unwrap_model(model, keep_torch_compile=False)
+        unwrapped.save_pretrained(args.output_dir, state_dict=weights)
         tokenizer.save_pretrained(args.output_dir)
     accelerator.end_training()
 

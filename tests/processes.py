@@ -1,18 +1,45 @@
-"""Real processes, forked from a server that has done the slow imports once."""
+"""Runs functions in real processes, which are forked from a server that has done the slow imports once."""
 
+import gc
 import multiprocessing
 import os
 import socket
 
+from matplotlib.figure import Figure
+
+_TIMEOUT = 120  # seconds
+
 context = multiprocessing.get_context("forkserver")
 context.set_forkserver_preload(
-    ["modeling_gpt1.cli.main", "modeling_gpt1.training.finetuning", "modeling_gpt1.training.pretraining", "pytest"]
+    [
+        "modeling_gpt1.cli.main",
+        "modeling_gpt1.training.finetuning",
+        "modeling_gpt1.training.pretraining",
+        "matplotlib.backends.backend_agg",
+        "torch.distributed.checkpoint.state_dict",
+        "torch.distributed.run",
+        "pytest",
+    ]
 )
 
 
-def _enter(environment, function, args):
-    os.environ.update(environment)
-    function(*args)
+def run_processes(count, function, *args):
+    """Run `function(*args)` in each process, with the environment that torchrun sets. Return the exit codes."""
+    port = free_port()
+    processes = []
+    for rank in range(count):
+        environment = dict(os.environ)
+        if count > 1:
+            environment.update(_torchrun_environment(rank, count, port))
+        processes.append(context.Process(target=_enter, args=(environment, function, args)))
+
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(_TIMEOUT)
+        process.kill()
+        process.join()
+    return [process.exitcode for process in processes]
 
 
 def free_port():
@@ -21,16 +48,23 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def run_processes(count, function, *args):
-    """Run `function(*args)` with the environment that torchrun would set, and return the exit codes."""
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
-    ranks = [shared | {"RANK": rank, "LOCAL_RANK": rank} for rank in range(count)] if count > 1 else [{}]
-    environments = [dict(os.environ) | {name: str(value) for name, value in own.items()} for own in ranks]
-    processes = [context.Process(target=_enter, args=(own, function, args)) for own in environments]
-    for process in processes:
-        process.start()
-    for process in processes:
-        process.join(120)
-        process.kill()
-        process.join()
-    return [process.exitcode for process in processes]
+def draw_nothing(figure, renderer):
+    """Stand in for `Figure.draw`, so that a run saves blank pictures. Drawing takes longer than a tiny run."""
+
+
+def _torchrun_environment(rank, count, port):
+    return {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(port),
+        "WORLD_SIZE": str(count),
+        "LOCAL_WORLD_SIZE": str(count),
+        "RANK": str(rank),
+        "LOCAL_RANK": str(rank),
+    }
+
+
+def _enter(environment, function, args):
+    gc.freeze()  # Trainer collects garbage, and would walk through every imported library each time.
+    Figure.draw = draw_nothing
+    os.environ.update(environment)
+    function(*args)

@@ -4,8 +4,15 @@ import runpy
 import sys
 
 import pytest
+from matplotlib.figure import Figure
 
+from ..processes import draw_nothing
 from ..tiny import ROOT, assert_same_weights
+
+
+@pytest.fixture(autouse=True)
+def _blank_figures(monkeypatch):
+    monkeypatch.setattr(Figure, "draw", draw_nothing)
 
 
 def run_example(name, flags, monkeypatch):
@@ -15,16 +22,16 @@ def run_example(name, flags, monkeypatch):
 
 @pytest.mark.parametrize(
     ("example", "task"),
-    [("classification", "cola"), ("entailment", "rte"), ("similarity", "stsb"), ("multiple_choice", "story_cloze")],
+    [("classification", "sst2"), ("entailment", "rte"), ("similarity", "stsb"), ("multiple_choice", "story_cloze")],
 )
-def test_fine_tuning(example, task, gpt1, base, data_dir, tmp_path, monkeypatch):
+def test_a_fine_tuning_example_ends_as_the_command_does(example, task, gpt1, base, data_dir, tmp_path, monkeypatch):
     flags = {"task": task, "model": base, "data_dir": data_dir, "use_cpu": "true", "total_batch_size": 8}
     run_example(example, flags | {"output_dir": tmp_path / "example"}, monkeypatch)
     gpt1("finetune", **flags, output_dir=tmp_path / "command")
     assert_same_weights(tmp_path / "example", tmp_path / "command")
 
 
-def test_pre_training(gpt1, base, book, configs, tmp_path, monkeypatch):
+def test_the_pre_training_example_ends_as_the_command_does(gpt1, base, book, configs, tmp_path, monkeypatch):
     flags = {"corpus": book, "tokenizer": base, "config": configs["dropout"], "use_cpu": "true", "max_steps": 3}
     run_example("pretraining", flags | {"output_dir": tmp_path / "example"}, monkeypatch)
     gpt1("pretrain", **flags, output_dir=tmp_path / "command")

@@ -1,4 +1,4 @@
-"""Each lets the real Trainer and Accelerate take a CPU for what they need. Call them only in a process of its own."""
+"""Lets the real Trainer and Accelerate take a CPU for GPUs. The changes last, so call these in a process of its own."""
 
 import os
 
@@ -16,19 +16,22 @@ def two_gpus_and_no_launcher():
 
 def launched_gpus():
     """Accelerate shards only what it takes for GPUs."""
-    devices.has_accelerator = training_args.is_torch_bf16_gpu_available = lambda: True
-    os.environ |= {"ACCELERATE_TORCH_DEVICE": "cpu", "DS_ACCELERATOR": "cpu"}
+    devices.has_accelerator = lambda: True
+    training_args.is_torch_bf16_gpu_available = lambda: True
+    os.environ.update(ACCELERATE_TORCH_DEVICE="cpu", DS_ACCELERATOR="cpu")
     PartialState._prepare_backend = lambda *_: ("gloo", DistributedType.MULTI_GPU)
 
 
-def card_without_bf16():
-    """On a CPU, Accelerate gives fp16 neither autocast nor a scaler."""
-    devices.has_accelerator, devices.default_precision = lambda: True, lambda _: "fp16"
+def gpu_without_bf16():
+    """On a CPU, Accelerate gives fp16 neither autocast nor a gradient scaler."""
+    devices.has_accelerator = lambda: True
+    devices.default_precision = lambda on_cuda: "fp16"
     construct = Accelerator.__init__
 
     def with_scaler(self, *args, **kwargs):
         construct(self, *args, **kwargs)
         if self.mixed_precision == "fp16":
-            self.native_amp, self.scaler = True, torch.amp.GradScaler("cpu", init_scale=256)
+            self.native_amp = True
+            self.scaler = torch.amp.GradScaler("cpu", init_scale=256)
 
     Accelerator.__init__ = with_scaler

@@ -1,4 +1,4 @@
-"""What the card and the launcher change in the settings, and what they cannot do."""
+"""What the GPU and the launcher change in the settings, and what they cannot do."""
 
 import importlib.util
 import shutil
@@ -12,9 +12,12 @@ from modeling_gpt1.training import FinetuningArguments, PretrainingArguments
 from ..processes import run_processes
 from ..tiny import ROOT, assert_same_weights, read_json
 from . import stand_ins
-from .test_distributed import as_command, as_script
+from .launches import STABLE_ADAM, as_command, as_script, call_before
 
-pytestmark = pytest.mark.skipif(torch.accelerator.is_available(), reason="the stand-ins are for a machine with no GPU")
+pytestmark = [
+    pytest.mark.skipif(torch.accelerator.is_available(), reason="the stand-ins are for a machine with no GPU"),
+    pytest.mark.usefixtures("blank_figures"),
+]
 
 
 @pytest.fixture
@@ -23,13 +26,18 @@ def pretraining(base, book, configs):
 
 
 @pytest.fixture
-def on_card(monkeypatch, tmp_path):
+def on_gpu(monkeypatch, tmp_path):
+    """Builds `PretrainingArguments` as on a GPU with the given compute capability."""
+    find_spec = importlib.util.find_spec
+
     def arguments(capability, triton=True, compiler=True, **given):
-        find_spec = importlib.util.find_spec
+        def find_triton(name, *args):
+            return triton if name == "triton" else find_spec(name, *args)
+
         monkeypatch.setattr(PretrainingArguments, "_on_cuda", True)
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (capability, 0))
         monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: capability >= 8)
-        monkeypatch.setattr(importlib.util, "find_spec", lambda x, *a: triton if x == "triton" else find_spec(x, *a))
+        monkeypatch.setattr(importlib.util, "find_spec", find_triton)
         monkeypatch.setattr(shutil, "which", lambda _: compiler)
         return PretrainingArguments(tmp_path, tf32=False, **given)
 
@@ -48,18 +56,18 @@ def on_card(monkeypatch, tmp_path):
         (8, "bf16", {"bf16": False}, "no"),
     ],
 )
-def test_precision_follows_flags_then_launcher_then_card(capability, launcher, given, expected, on_card, monkeypatch):
+def test_precision_follows_flags_then_launcher_then_gpu(capability, launcher, given, expected, on_gpu, monkeypatch):
     monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", launcher)
-    args = on_card(capability, **given)
+    args = on_gpu(capability, **given)
     assert (args.mixed_precision, args.bf16, args.fp16) == (expected, expected == "bf16", expected == "fp16")
 
 
-def test_pre_training_compiles_only_where_triton_can(on_card):
-    assert on_card(7).torch_compile
-    assert not on_card(6).torch_compile
-    assert not on_card(8, triton=None).torch_compile
-    assert not on_card(8, compiler=None).torch_compile
-    assert on_card(6, torch_compile=True).torch_compile
+def test_pre_training_compiles_only_where_triton_can(on_gpu):
+    assert on_gpu(7).torch_compile
+    assert not on_gpu(6).torch_compile
+    assert not on_gpu(8, triton=None).torch_compile
+    assert not on_gpu(8, compiler=None).torch_compile
+    assert on_gpu(6, torch_compile=True).torch_compile
 
 
 @pytest.mark.parametrize(
@@ -76,21 +84,24 @@ def test_the_default_batch_is_the_nearest_that_divides(processes, batches, monke
 
 def on_two_gpus(function, argv):
     stand_ins.two_gpus_and_no_launcher()
-    seen, backward = set(), Accelerator.backward
-    Accelerator.backward = lambda self, *args, **kwargs: (
-        seen.add((self.num_processes, *(type(model).__name__ for model in self._models))) or backward(self, *args)
-    )
+    seen = set()
+
+    def note_models(accelerator):
+        names = [type(model).__name__ for model in accelerator._models]
+        seen.add((accelerator.num_processes, *names))
+
+    call_before(Accelerator, "backward", note_models)
     function(argv)
-    assert seen == {(1, "GPT1ForCausalLM")}  # Trainer does not prepare a DataParallel, which then has no autocast
+    assert seen == {(1, "GPT1ForCausalLM")}  # Trainer would not prepare a DataParallel, which then has no autocast.
 
 
 @pytest.mark.parametrize(
     ("function", "start"), [(as_command, "pretrain"), (as_script, ROOT / "examples/pretraining_accelerate.py")]
 )
 def test_with_no_launcher_one_gpu_takes_the_whole_batch(function, start, gpt1, pretraining, tmp_path):
-    flags = [*pretraining, "--total_batch_size", "4", "--adam_epsilon", "1e-2", "--learning_rate", "1e-2"]
+    flags = [*pretraining, "--total_batch_size", "4", *STABLE_ADAM]
     gpt1("pretrain", *flags, output_dir=tmp_path / "one")
-    assert run_processes(1, on_two_gpus, function, [str(start), *flags, "--output_dir", str(tmp_path / "two")]) == [0]
+    assert run_processes(1, on_two_gpus, function, [start, *flags, "--output_dir", tmp_path / "two"]) == [0]
     assert_same_weights(tmp_path / "one", tmp_path / "two", atol=1e-5)
 
 

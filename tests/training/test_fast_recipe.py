@@ -1,4 +1,4 @@
-"""`gpt1 pretrain --recipe fast`."""
+"""`gpt1 pretrain --recipe fast` trains with Muon, and without dropout."""
 
 import signal
 
@@ -9,62 +9,81 @@ from modeling_gpt1 import GPT1Config
 from modeling_gpt1.training import FastArguments, GPT1Trainer, make_optimizer
 from modeling_gpt1.training.optimizers import Muon
 
-from ..processes import run_processes
 from ..tiny import assert_same_weights, read_json, weights
-from .test_distributed import as_command, compare
-from .test_resume import command
+from .launches import as_command, assert_two_processes_equal_one, launch
+
+pytestmark = pytest.mark.usefixtures("blank_figures")
 
 
-@pytest.fixture
-def flags(base, book, configs):
-    shared = f"--corpus {book} --tokenizer {base} --config {configs['dropout']} --total_batch_size 4 --use_cpu"
-    return [*shared.split(), "--max_steps", "30"]
+@pytest.fixture(scope="module")
+def paper(base, book, configs):
+    """The flags of a short run with the paper's recipe."""
+    flags = f"--corpus {book} --tokenizer {base} --config {configs['dropout']} --total_batch_size 4 --max_steps 4"
+    return [*flags.split(), "--use_cpu"]
 
 
-@pytest.fixture
-def fast(flags):
-    return [*flags, "--recipe", "fast"]
+@pytest.fixture(scope="module")
+def fast(paper):
+    return [*paper, "--recipe", "fast"]
 
 
-def differ(first, second):
-    return not torch.equal(*(weights(folder)["model.embed_tokens.weight"] for folder in (first, second)))
+@pytest.fixture(scope="module")
+def fast_run(fast, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fast")
+    as_command(["pretrain", *fast, "--output_dir", folder])
+    return folder
+
+
+def eval_loss(folder):
+    return read_json(folder / "all_results.json")["eval_loss"]
 
 
 @pytest.mark.parametrize("config", ["dropout", "lstm"])
-def test_it_learns_more_than_adam_does_in_as_many_updates(config, gpt1, flags, fast, configs, tmp_path):
-    gpt1("pretrain", *fast, config=configs[config], output_dir=tmp_path / "fast")
-    gpt1("pretrain", *flags, config=configs[config], learning_rate=1e-3, warmup_steps=2, output_dir=tmp_path / "paper")
-    ours, papers = (read_json(tmp_path / name / "all_results.json")["eval_loss"] for name in ("fast", "paper"))
-    assert ours < papers
+def test_it_learns_more_than_adam_does_in_as_many_updates(config, gpt1, paper, fast, configs, tmp_path):
+    shared = {"config": configs[config], "max_steps": 30}
+    gpt1("pretrain", *fast, **shared, output_dir=tmp_path / "fast")
+    gpt1("pretrain", *paper, **shared, learning_rate=1e-3, warmup_steps=2, output_dir=tmp_path / "paper")
+    assert eval_loss(tmp_path / "fast") < eval_loss(tmp_path / "paper")
     assert read_json(tmp_path / "fast/run.json")["settings"]["recipe"] == "fast"
 
 
-def test_it_trains_without_dropout_and_saves_the_rates_for_fine_tuning(gpt1, fast, configs, tmp_path):
-    gpt1("pretrain", *fast, output_dir=tmp_path / "default")
-    gpt1("pretrain", *fast, config=configs["plain"], output_dir=tmp_path / "plain")
-    assert_same_weights(tmp_path / "default", tmp_path / "plain")
-    assert GPT1Config.from_pretrained(tmp_path / "default").residual_dropout == 0.1
+def test_it_trains_without_dropout_and_saves_the_rates_for_fine_tuning(gpt1, fast, fast_run, configs, tmp_path):
+    gpt1("pretrain", *fast, config=configs["plain"], output_dir=tmp_path)
+    assert_same_weights(fast_run, tmp_path)
+    assert GPT1Config.from_pretrained(fast_run).residual_dropout == 0.1
 
 
-def test_the_papers_recipe_can_do_without_dropout_too(gpt1, flags, configs, tmp_path):
-    gpt1("pretrain", *flags, dropout="false", output_dir=tmp_path / "off")
-    gpt1("pretrain", *flags, config=configs["plain"], output_dir=tmp_path / "plain")
+def test_the_papers_recipe_can_do_without_dropout_too(gpt1, paper, configs, tmp_path):
+    gpt1("pretrain", *paper, dropout="false", output_dir=tmp_path / "off")
+    gpt1("pretrain", *paper, config=configs["plain"], output_dir=tmp_path / "plain")
     assert_same_weights(tmp_path / "off", tmp_path / "plain")
-    assert "dropout was False" in gpt1("pretrain", *flags, output_dir=tmp_path / "off", fails=True)
+    assert "dropout was False" in gpt1("pretrain", *paper, output_dir=tmp_path / "off", fails=True)
 
 
-def test_each_flag_changes_the_weights(gpt1, fast, tmp_path):
-    gpt1("pretrain", *fast, max_steps=4, output_dir=tmp_path / "default")
-    numbers = dict.fromkeys(["learning_rate", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon"], 0.5)
-    for name, value in (numbers | {"warmup_steps": 2, "lr_scheduler_type": "cosine", "dropout": True}).items():
-        gpt1("pretrain", *fast, max_steps=4, **{name: value}, output_dir=tmp_path / name)
-        assert differ(tmp_path / "default", tmp_path / name), name
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--learning_rate 0.5",
+        "--weight_decay 0.5",
+        "--adam_beta1 0.5",
+        "--adam_beta2 0.5",
+        "--adam_epsilon 0.5",
+        "--warmup_steps 2",
+        "--lr_scheduler_type cosine",
+        "--dropout",
+    ],
+)
+def test_each_flag_changes_the_weights(flag, gpt1, fast, fast_run, tmp_path):
+    gpt1("pretrain", *fast, *flag.split(), output_dir=tmp_path)
+    name = "model.embed_tokens.weight"
+    assert not torch.equal(weights(tmp_path)[name], weights(fast_run)[name])
 
 
 def test_trainer_and_a_plain_loop_both_get_muon(language_model, tmp_path):
     args = FastArguments(tmp_path, eval_strategy="no")
     assert isinstance(GPT1Trainer(language_model, args).create_optimizer(), Muon)
-    assert isinstance(make_optimizer(language_model, args, 10)[0], Muon)
+    optimizer, _ = make_optimizer(language_model, args, updates=10)
+    assert isinstance(optimizer, Muon)
 
 
 @pytest.mark.parametrize(
@@ -87,15 +106,17 @@ def test_sharding_by_accelerate_launch_is_refused(variable, gpt1, fast, tmp_path
 
 
 @pytest.mark.parametrize("processes", [1, 2])
-def test_a_killed_run_ends_as_an_unbroken_one(processes, fast, tmp_path):
-    whole, broken = (["pretrain", *fast, "--save_steps", "10", "--output_dir", str(tmp_path / x)] for x in "ab")
-    assert not any(run_processes(processes, command, whole))
-    assert -signal.SIGKILL in run_processes(processes, command, broken, "between saves")
-    assert (tmp_path / "b/checkpoint-10").exists()
-    assert not any(run_processes(processes, command, broken))
-    assert_same_weights(tmp_path / "a", tmp_path / "b")
+def test_a_killed_run_ends_as_an_uninterrupted_one(processes, fast, tmp_path):
+    argv = ["pretrain", *fast, "--max_steps", 6, "--save_steps", 2, "--output_dir"]
+    assert not any(launch(processes, [*argv, tmp_path / "whole"]))
+
+    assert -signal.SIGKILL in launch(processes, [*argv, tmp_path / "killed"], signal_in=4, signal_number=signal.SIGKILL)
+    assert (tmp_path / "killed/checkpoint-2").exists()
+    assert not any(launch(processes, [*argv, tmp_path / "killed"]))
+    assert_same_weights(tmp_path / "whole", tmp_path / "killed")
 
 
 def test_two_processes_end_with_the_weights_of_one(fast, tmp_path):
     # A large epsilon keeps Adam from blowing up the rounding errors in gradients that are really zero.
-    compare(as_command, ["pretrain", *fast, "--max_steps", 4, "--adam_epsilon", 1e-2, "--output_dir"], tmp_path)
+    argv = ["pretrain", *fast, "--adam_epsilon", 1e-2, "--output_dir"]
+    assert_two_processes_equal_one(as_command, argv, tmp_path)

@@ -1,4 +1,4 @@
-"""`--fit_head`. At a rate of 0, the model that is saved is the one that training starts from."""
+"""`--fit_head`. At a learning rate of 0, the model that is saved is the one that training starts from."""
 
 import shutil
 
@@ -12,10 +12,11 @@ import modeling_gpt1 as gpt1
 
 from ..tiny import sentences
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 TEXTS = sentences(40)
 
 
-def start(rows, base, folder, transform, **options):
+def fitted_weight(rows, base, folder, transform, **options):
     options |= {"transform": transform, "validation_file": rows, "learning_rate": 0, "max_steps": 1}
     gpt1.finetune(rows, folder, model=base, recipe="paper", fit_head=True, **options)
     return load_file(folder / "model.safetensors")["classifier.weight"].numpy()
@@ -38,17 +39,17 @@ def with_ones(states):
 def test_scores_start_from_ridge_regression(lora_rank, base, state, tmp_path):
     scores = [len(text) / 7.3 for text in TEXTS]
     rows = [{"text": text, "label": score} for text, score in zip(TEXTS, scores, strict=True)]
-    weight = start(rows, base, tmp_path, "classification", problem_type="regression", lora_rank=lora_rank)
+    weight = fitted_weight(rows, base, tmp_path, "classification", problem_type="regression", lora_rank=lora_rank)
     expected = Ridge(50, fit_intercept=False).fit(with_ones([*map(state, TEXTS)]), scores).coef_
     assert weight[0] == pytest.approx(expected[:-1], abs=1e-3)
 
 
 def test_choices_start_from_logistic_regression_without_the_missing_ones(base, state, tmp_path):
     labels = [i % 2 for i in range(len(TEXTS))]
-    pairs = [["a cat", "the dog ran"][:: 1 - 2 * label] for label in labels]
+    pairs = [["the dog ran", "a cat"] if label else ["a cat", "the dog ran"] for label in labels]
     rows = [{"text": x, "choices": pair, "label": y} for x, pair, y in zip(TEXTS, pairs, labels, strict=True)]
-    rows.append({"text": "a cat", "choices": ["a cat"] * 3, "label": 0})  # it favours no weights
-    weight = start(rows, base, tmp_path, "multiple_choice", answer_format="from_0")
+    rows.append({"text": "a cat", "choices": ["a cat"] * 3, "label": 0})  # Its choices are equal, so it adds nothing.
+    weight = fitted_weight(rows, base, tmp_path, "multiple_choice", answer_format="from_0")
     differences = [state(text, b) - state(text, a) for text, (a, b) in zip(TEXTS, pairs, strict=True)]
     expected = LogisticRegression(C=0.01, fit_intercept=False, tol=1e-8).fit(differences, labels).coef_
     assert weight == pytest.approx(expected, abs=1e-3)
@@ -56,18 +57,19 @@ def test_choices_start_from_logistic_regression_without_the_missing_ones(base, s
 
 
 def test_each_of_several_labels_starts_as_it_would_alone(base, state, tmp_path):
-    rows = [{"text": text, "label": ["a"] * (i % 2) + ["b"] * (i % 4 != 1)} for i, text in enumerate(TEXTS)]
-    weight, states = start(rows, base, tmp_path, "classification"), with_ones([*map(state, TEXTS)])
+    label_sets = [["b"], ["a"], ["b"], ["a", "b"]]
+    rows = [{"text": text, "label": label_sets[i % 4]} for i, text in enumerate(TEXTS)]
+    weight = fitted_weight(rows, base, tmp_path, "classification")
+    states = with_ones([state(text) for text in TEXTS])
     names = gpt1.GPT1Config.from_pretrained(tmp_path).id2label
     for index, name in names.items():
-        alone = LogisticRegression(C=0.01, fit_intercept=False, tol=1e-8).fit(
-            states, [name in x["label"] for x in rows]
-        )
+        has_label = [name in row["label"] for row in rows]
+        alone = LogisticRegression(C=0.01, fit_intercept=False, tol=1e-8).fit(states, has_label)
         assert weight[index] == pytest.approx(alone.coef_[0, :-1], abs=1e-3)
 
 
 def test_a_run_resumes_exactly_and_only_with_the_flag(base, data_dir, tmp_path):
-    run = {"task": "mrpc", "data_dir": data_dir, "model": base, "output_dir": tmp_path, "total_batch_size": 4}
+    run = {"task": "rte", "data_dir": data_dir, "model": base, "output_dir": tmp_path, "total_batch_size": 4}
     run["save_total_limit"] = 2
     last = tmp_path / f"checkpoint-{gpt1.finetune(**run, fit_head=True)['train_steps']}"
     whole = load_file(last / "model.safetensors")

@@ -15,9 +15,10 @@ SETTINGS = {"lr": 0.1, "betas": (0.9, 0.95), "eps": 1e-8, "weight_decay": 0.0}
 
 
 def change(model, name, grad, **settings):
-    """What a first update takes from one parameter."""
+    """Return what the first update subtracts from one parameter."""
     parameter = model.get_parameter(name)
-    before, parameter.grad = parameter.detach().clone(), grad
+    before = parameter.detach().clone()
+    parameter.grad = grad
     Muon(model, **SETTINGS | settings).step()
     return before - parameter.detach()
 
@@ -41,23 +42,27 @@ def test_a_rare_token_moves_as_far_as_a_common_one():
 
 
 def test_queries_keys_and_values_are_orthogonalized_apart():
-    grad, name = torch.randn(48, 16), "model.layers.0.attention.qkv_proj.weight"
+    name = "model.layers.0.attention.qkv_proj.weight"
+    grad = torch.randn(48, 16)
     louder_values = grad * torch.tensor([1, 1, 100]).repeat_interleave(16)[:, None]
     first, second = (change(make(GPT1ForCausalLM), name, x) for x in (grad, louder_values))
     torch.testing.assert_close(first, second)
 
 
 def test_a_matrix_with_a_zero_gradient_only_decays():
-    model, name = make(GPT1ForCausalLM), "model.layers.0.mlp.up_proj.weight"
+    model = make(GPT1ForCausalLM)
+    name = "model.layers.0.mlp.up_proj.weight"
     decay = 0.05 * model.get_parameter(name).detach()
     torch.testing.assert_close(change(model, name, torch.zeros(64, 16), weight_decay=0.5), decay)
 
 
 def test_a_matrix_keeps_its_momentum():
     torch.manual_seed(0)
-    layer, grad = nn.Linear(16, 16, bias=False), torch.randn(16, 16)
+    layer = nn.Linear(16, 16, bias=False)
+    grad = torch.randn(16, 16)
     optimizer = Muon(layer, **SETTINGS)
-    for layer.weight.grad in (grad, -0.1 * grad):
+    for scale in (1, -0.1):
+        layer.weight.grad = scale * grad
         before = layer.weight.detach().clone()
         optimizer.step()
         assert torch.cosine_similarity((before - layer.weight).flatten(), grad.flatten(), dim=0) > 0.7
