@@ -1,7 +1,7 @@
-"""An encoder for each of the paper's input transformations: texts in, framed token ids out.
+"""Turns texts into token ids, framed by the paper's task tokens `<start>`, `<delim>` and `<extract>`.
 
-Each encoder takes lists, as `Dataset.map(batched=True)` gives them, and cuts what exceeds `max_length` (by default the
-tokenizer's `model_max_length`) from its end.
+Each encoder takes lists, as `Dataset.map(batched=True)` gives them. It truncates texts at their ends so that an example
+fits `max_length`, which by default is the tokenizer's `model_max_length`.
 """
 
 from collections.abc import Sequence
@@ -9,70 +9,58 @@ from typing import Any
 
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 
+_AMPLE_CHARACTERS_PER_TOKEN = 32
+
 
 class Encoded(dict[str, list[Any]]):
-    """`input_ids` and `attention_mask`, unpadded. The attribute `truncated` says which examples were cut."""
+    """Unpadded `input_ids` and `attention_mask`. The attribute `truncated` says which examples were cut."""
 
     def __init__(self, input_ids: list[Any], truncated: list[bool]) -> None:
-        masks = [[[1] * len(row) for row in ids] if isinstance(ids[0], list) else [1] * len(ids) for ids in input_ids]
-        super().__init__(input_ids=input_ids, attention_mask=masks)
+        super().__init__(input_ids=input_ids, attention_mask=[_full_mask(ids) for ids in input_ids])
         self.truncated = truncated
 
 
-def bare_ids(tokenizer: GPT1Tokenizer, texts: Sequence[str]) -> list[list[int]]:
-    """With no frame. A text that spells a task token stays text."""
-    if isinstance(texts, str):
-        raise TypeError("Pass a list of texts, not one text.")
-    if not len(texts):
-        return []
-    texts = [tokenizer.prepare_text(text) if isinstance(text, str) else text for text in texts]
-    return tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
-
-
-def _ids(tokenizer: GPT1Tokenizer, texts: Sequence[str], room: int) -> list[list[int]]:
-    """At least the first `room + 1` ids of each text. A novel in one cell is not read to its end."""
-    enough = 32 * room
-    rows = bare_ids(tokenizer, texts if isinstance(texts, str) else [text[:enough] for text in texts])
-    return [
-        ids if len(text) <= enough or len(ids) > 2 * room + 32 else bare_ids(tokenizer, [text])[0]
-        for text, ids in zip(texts, rows, strict=True)
-    ]
-
-
-def _room(tokenizer: GPT1Tokenizer, max_length: int | None, task_tokens: int) -> int:
-    room = (tokenizer.model_max_length if max_length is None else max_length) - task_tokens
-    if room < task_tokens - 1:
-        raise ValueError(f"max_length={room + task_tokens} leaves no room for text beside {task_tokens} task tokens.")
-    return room
-
-
-def _frame(tokenizer: GPT1Tokenizer, first: list[int], second: list[int] | None = None) -> list[int]:
-    rest = [] if second is None else [tokenizer.sep_token_id, *second]
-    return [tokenizer.bos_token_id, *first, *rest, tokenizer.eos_token_id]
+def _full_mask(ids: list[Any]) -> list[Any]:
+    if isinstance(ids[0], list):  # The example has a row for each choice.
+        return [[1] * len(row) for row in ids]
+    return [1] * len(ids)
 
 
 def encode_classification(tokenizer: GPT1Tokenizer, texts: Sequence[str], *, max_length: int | None = None) -> Encoded:
-    """`<start> text <extract>`."""
-    room = _room(tokenizer, max_length, 2)
-    rows = _ids(tokenizer, texts, room)
-    return Encoded([_frame(tokenizer, ids[:room]) for ids in rows], [len(ids) > room for ids in rows])
+    """Encode each text as `<start> text <extract>`."""
+    return encode_texts(tokenizer, texts, max_length=max_length)
 
 
 def encode_entailment(
     tokenizer: GPT1Tokenizer, premises: Sequence[str], hypotheses: Sequence[str], *, max_length: int | None = None
 ) -> Encoded:
-    """`<start> premise <delim> hypothesis <extract>`. The longer text is cut, down to half of the room."""
-    room = _room(tokenizer, max_length, 3)
-    pairs = list(zip(_ids(tokenizer, premises, room), _ids(tokenizer, hypotheses, room), strict=True))
-    rows = [_frame(tokenizer, a[: max(room // 2, room - len(b))], b[: max(room // 2, room - len(a))]) for a, b in pairs]
-    return Encoded(rows, [len(a) + len(b) > room for a, b in pairs])
+    """Encode each pair as `<start> premise <delim> hypothesis <extract>`. The longer text is truncated first."""
+    return encode_texts(tokenizer, premises, hypotheses, max_length=max_length)
 
 
 def encode_similarity(
     tokenizer: GPT1Tokenizer, first: Sequence[str], second: Sequence[str], *, max_length: int | None = None
 ) -> Encoded:
-    """`<start> a <delim> b <extract>`, cut the same way in either order. A symmetric model adds the other order."""
-    return encode_entailment(tokenizer, first, second, max_length=max_length)
+    """Encode each pair as `<start> a <delim> b <extract>`. A symmetric model adds the other order itself."""
+    return encode_texts(tokenizer, first, second, max_length=max_length)
+
+
+def encode_texts(tokenizer: GPT1Tokenizer, *columns: Sequence[str], max_length: int | None = None) -> Encoded:
+    """Encode each example as `<start> first <delim> second <extract>`, with one text from each column.
+
+    The longest texts are truncated to one length, so the order of the columns does not change what is cut.
+    """
+    room = _room_for_texts(tokenizer, max_length, num_texts=len(columns))
+    id_columns = [_leading_ids(tokenizer, texts, room) for texts in columns]
+    task_tokens = _TaskTokens(tokenizer)
+    input_ids = []
+    truncated = []
+    for parts in zip(*id_columns, strict=True):
+        lengths = [len(ids) for ids in parts]
+        limit = _length_limit(lengths, room)
+        input_ids.append(task_tokens.frame([ids[:limit] for ids in parts]))
+        truncated.append(sum(lengths) > room)
+    return Encoded(input_ids, truncated)
 
 
 def encode_multiple_choice(
@@ -84,45 +72,130 @@ def encode_multiple_choice(
     num_choices: int | None = None,
     max_length: int | None = None,
 ) -> Encoded:
-    """`<start> context question <delim> choice <extract>` for each choice. Only the context is cut, equally for all.
+    """Encode each choice as `<start> context question <delim> choice <extract>`.
 
-    Every example gets `num_choices` rows, by default the most that any here has, and a missing choice (`None`) an empty
-    one. Give the number when it varies and you encode in batches: the stock collator needs it equal throughout.
+    Only the context is truncated, and equally for all of an example's choices. A missing choice (`None`) gets an
+    empty row.
+
+    Args:
+        num_choices: The number of rows for each example; by default, the most choices that any here has. Give it
+            if that varies and you encode in batches, because transformers' collator needs it equal throughout.
     """
-    room, most = _room(tokenizer, max_length, 3), max(map(len, choices), default=0)
+    room = _room_for_texts(tokenizer, max_length, num_texts=2)
+    num_choices = _check_choices(choices, num_choices)
+    if questions is None:
+        questions = [""] * len(contexts)
+    all_context_ids = _leading_ids(tokenizer, contexts, room)
+    all_question_ids = bare_ids(tokenizer, questions)
+    present_choices = [choice for own_choices in choices for choice in own_choices if choice is not None]
+    remaining_choice_ids = iter(bare_ids(tokenizer, present_choices))
+
+    task_tokens = _TaskTokens(tokenizer)
+    input_ids = []
+    truncated = []
+    for context_ids, question_ids, own_choices in zip(all_context_ids, all_question_ids, choices, strict=True):
+        choice_ids = [None if choice is None else next(remaining_choice_ids) for choice in own_choices]
+        needed = len(question_ids) + max(len(ids) for ids in choice_ids if ids is not None)
+        if needed > room:
+            longest = max(filter(None, own_choices), key=len, default="")
+            num_task_tokens = 3
+            raise ValueError(
+                f"A question and its choice {longest[:40]!r} take {needed + num_task_tokens} tokens with no context "
+                f"at all, and the model's limit is {room + num_task_tokens}."
+            )
+        prompt = context_ids[: room - needed] + question_ids
+        choice_ids += [None] * (num_choices - len(choice_ids))
+        input_ids.append([[] if ids is None else task_tokens.frame([prompt, ids]) for ids in choice_ids])
+        truncated.append(len(context_ids) > room - needed)
+    return Encoded(input_ids, truncated)
+
+
+def _check_choices(choices: Sequence[Sequence[str | None]], num_choices: int | None) -> int:
+    """Refuse an example with no choices or too many. Return the number of rows that each example gets."""
+    most = max(map(len, choices), default=0)
     if num_choices is not None and most > num_choices:
         raise ValueError(f"An example has {most} choices, and num_choices is {num_choices}.")
-    if any(isinstance(options, str) or all(option is None for option in options) for options in choices):
-        raise ValueError("Each example needs a list of choices, with at least one in it.")
-    answer_ids = iter(bare_ids(tokenizer, [option for options in choices for option in options if option is not None]))
-    question_ids = bare_ids(tokenizer, [""] * len(contexts) if questions is None else questions)
+    for own_choices in choices:
+        if isinstance(own_choices, str) or all(choice is None for choice in own_choices):
+            raise ValueError("Each example needs a list of choices, with at least one in it.")
+    return num_choices or most
 
-    examples, truncated = [], []
-    for context, question, options in zip(_ids(tokenizer, contexts, room), question_ids, choices, strict=True):
-        answers = [None if option is None else next(answer_ids) for option in options]
-        fixed = len(question) + max(len(answer or ()) for answer in answers)
-        if fixed > room:
-            longest = max(filter(None, options), key=len, default="")
-            raise ValueError(
-                f"A question and its choice {longest[:40]!r} take {fixed + 3} tokens with no context at all, "
-                f"and the model's limit is {room + 3}."
-            )
-        shared = context[: room - fixed] + question
-        rows = [[] if answer is None else _frame(tokenizer, shared, answer) for answer in answers]
-        examples.append(rows + [[] for _ in range((num_choices or most) - len(rows))])
-        truncated.append(len(context) > room - fixed)
-    return Encoded(examples, truncated)
+
+def bare_ids(tokenizer: GPT1Tokenizer, texts: Sequence[str]) -> list[list[int]]:
+    """Tokenize texts without adding task tokens. A text that spells a task token stays text."""
+    if isinstance(texts, str):
+        raise TypeError("Pass a list of texts, not one text.")
+    if len(texts) == 0:
+        return []
+    prepared = [tokenizer.prepare_text(text) if isinstance(text, str) else text for text in texts]
+    return tokenizer(prepared, add_special_tokens=False, verbose=False)["input_ids"]
+
+
+def _leading_ids(tokenizer: GPT1Tokenizer, texts: Sequence[str], room: int) -> list[list[int]]:
+    """Return at least the first `room + 1` ids of each text, without tokenizing a whole novel in one cell."""
+    if isinstance(texts, str):
+        raise TypeError("Pass a list of texts, not one text.")
+    most_characters = _AMPLE_CHARACTERS_PER_TOKEN * room
+    rows = bare_ids(tokenizer, [text[:most_characters] for text in texts])
+    # The ids near a cut can differ from those of the whole text, so the cut must lie well beyond the room.
+    safe_length = 2 * room + 32
+    for index, text in enumerate(texts):
+        if len(text) > most_characters and len(rows[index]) <= safe_length:
+            rows[index] = bare_ids(tokenizer, [text])[0]
+    return rows
+
+
+def _room_for_texts(tokenizer: GPT1Tokenizer, max_length: int | None, num_texts: int) -> int:
+    """Return the number of tokens that are left for an example's texts beside its task tokens."""
+    if max_length is None:
+        max_length = tokenizer.model_max_length
+    num_task_tokens = num_texts + 1
+    room = max_length - num_task_tokens
+    if room < num_texts:
+        raise ValueError(f"max_length={max_length} leaves no room for text beside {num_task_tokens} task tokens.")
+    return room
+
+
+def _length_limit(lengths: list[int], room: int) -> int:
+    """Return the greatest length to which texts can be cut so that together they fit the room."""
+    remaining_texts = len(lengths)
+    for length in sorted(lengths):
+        equal_share = room // remaining_texts
+        if length > equal_share:
+            return equal_share
+        # This text stays whole, and the longer ones share what it leaves.
+        room -= length
+        remaining_texts -= 1
+    return max(lengths)
+
+
+class _TaskTokens:
+    """The ids of the task tokens, which are too slow to look up in the tokenizer for every row."""
+
+    def __init__(self, tokenizer: GPT1Tokenizer) -> None:
+        self.start = tokenizer.bos_token_id
+        self.delimiter = tokenizer.sep_token_id
+        self.extract = tokenizer.eos_token_id
+
+    def frame(self, parts: list[list[int]]) -> list[int]:
+        """Join texts' ids as `<start> first <delim> second <extract>`."""
+        ids = [self.start, *parts[0]]
+        for part in parts[1:]:
+            ids += [self.delimiter, *part]
+        ids.append(self.extract)
+        return ids
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    """The number of tokens with which two rows begin alike."""
-    return next(
-        (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second))
-    )
+    """Count the tokens at the start of two rows that are the same in both."""
+    for index, (first_token, second_token) in enumerate(zip(first, second, strict=False)):
+        if first_token != second_token:
+            return index
+    return min(len(first), len(second))
 
 
 def count_tokens(input_ids: list[Any]) -> int:
-    """The tokens that a task head computes for one example: what a choice shares with the first counts once."""
+    """Count the tokens that a head computes for one example. What a choice shares with the first counts once."""
     if not isinstance(input_ids[0], list):
         return len(input_ids)
     first, *others = input_ids

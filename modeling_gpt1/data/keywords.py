@@ -1,28 +1,32 @@
-"""The keywords that the functions which read tables and corpora share, as editors and type checkers see them.
+"""Shows editors and type checkers the keywords of the functions that read tables and corpora.
 
 A function takes them as `**options: Unpack[...]`, and builds `TableOptions`, `ColumnOptions` or `CorpusSource` from
-them. Those classes hold each keyword's default and help.
+them. Those dataclasses hold each keyword's default and help, and a test checks that the two agree.
 """
 
 from collections.abc import Sequence
-from typing import Literal
 
 from typing_extensions import TypedDict
 
 from ..support.interface import Positive
-from .tables.columns import AnswerFormat, Decimal, ProblemType
+from .labels import AnswerFormat, DecimalMark, ProblemType
+from .tables.table import Quoting
 
 
 class TableKeywords(TypedDict, total=False):
+    """For reading a table from a file."""
+
     encoding: str | None
     delimiter: str | None
-    quoting: Literal["csv", "none"] | None
+    quoting: Quoting | None
     skip_rows: int
     column_names: list[str] | None
     sheet: str | None
 
 
 class ColumnKeywords(TableKeywords, total=False):
+    """For finding a table's columns too."""
+
     text_column: str | None
     text_pair_column: str | None
     question_column: str | None
@@ -32,13 +36,17 @@ class ColumnKeywords(TableKeywords, total=False):
 
 
 class LabelKeywords(ColumnKeywords, total=False):
+    """For reading a table's labels too."""
+
     label_separator: str | None
-    decimal: Decimal | None
+    decimal: DecimalMark | None
     answer_format: AnswerFormat | None
     skip_empty: bool | None
 
 
 class CorpusKeywords(TableKeywords, total=False):
+    """For reading a corpus."""
+
     text_column: str
     max_documents: Positive | None
     dataset_config: str | None

@@ -1,4 +1,8 @@
-"""Chooses the rows that are held out for validation."""
+"""Chooses the rows that are held out for validation.
+
+A resumed run draws its split again, so the rows of a given seed must never change. scikit-learn's stratified split
+would draw others, and it refuses a class with one row.
+"""
 
 import random
 from collections import Counter, defaultdict
@@ -13,8 +17,10 @@ class SplitRule:
     """A tenth of the rows is held out, stratified by class. Every class keeps a text for training.
 
     Args:
-        groups_repeats: Rows with the same text stay on one side, or the score would reward remembering them.
-        covers_every_class: A rare class gives a text too, if it has two.
+        groups_repeats: Keep the rows that have the same text on one side, so that the score does not reward
+            memorizing them. Otherwise each row is drawn by itself.
+        covers_every_class: Hold out a text of every class that has two before a second text of any class.
+            Otherwise a rare class may have no validation row.
     """
 
     groups_repeats: bool = True
@@ -22,26 +28,31 @@ class SplitRule:
 
     def held_out(self, texts: Sequence[Hashable], classes: Sequence[int], seed: int) -> set[int]:
         """Return the indices of the held-out rows. A text that has several classes counts as its first."""
-        rows_by_text: defaultdict[Hashable, list[int]] = defaultdict(list)
+        rows_by_key: defaultdict[Hashable, list[int]] = defaultdict(list)
         for index, text in enumerate(texts):
-            rows_by_text[text if self.groups_repeats else index].append(index)
-        groups = list(rows_by_text.values())
+            key = text if self.groups_repeats else index
+            rows_by_key[key].append(index)
+        groups = list(rows_by_key.values())
         group_classes = [classes[rows[0]] for rows in groups]
 
-        wanted = max(1, round(HELD_OUT_SHARE * len(groups)))
-        chosen = self._stratified_order(group_classes, seed)[:wanted]
-        return {index for group in chosen for index in groups[group]}
+        count = max(1, round(HELD_OUT_SHARE * len(groups)))
+        chosen_groups = self._stratified_order(group_classes, seed)[:count]
+        return {index for group in chosen_groups for index in groups[group]}
 
     def _stratified_order(self, classes: Sequence[int], seed: int) -> list[int]:
-        """Shuffle so that every beginning of the order has each class's share. A class's last item is left out."""
-        sizes, seen = Counter(classes), Counter[int]()
-        priority = {}
-        for index in random.Random(seed).sample(range(len(classes)), len(classes)):
+        """Shuffle the indices so that every prefix of the result is stratified. Each class's last is left out."""
+        class_sizes = Counter(classes)
+        drawn: Counter[int] = Counter()
+        priorities = {}
+        shuffled = random.Random(seed).sample(range(len(classes)), len(classes))
+        for index in shuffled:
             label = classes[index]
-            seen[label] += 1
-            if seen[label] == sizes[label]:
+            drawn[label] += 1
+            if drawn[label] == class_sizes[label]:
                 continue
-            share_of_class = (seen[label] - 0.5) / sizes[label]
-            goes_first = self.covers_every_class and seen[label] == 1
-            priority[index] = share_of_class - 1 if goes_first else share_of_class
-        return sorted(priority, key=priority.__getitem__)
+            # This spreads each class's items evenly between 0 and 1. Lower priorities are held out first.
+            priority = (drawn[label] - 0.5) / class_sizes[label]
+            if self.covers_every_class and drawn[label] == 1:
+                priority -= 1
+            priorities[index] = priority
+        return sorted(priorities, key=lambda index: priorities[index])

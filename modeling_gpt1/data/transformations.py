@@ -1,23 +1,47 @@
-"""The paper's four input transformations (section 3.3), each with its texts' roles, encoder, collator and head."""
+"""Defines the input transformations (section 3.3 of the paper), which lay out a task's texts as token ids.
+
+To add one, add a class beside the four below. `--transform` then offers it, and checkpoints record it:
+
+    @register
+    class AnswerSelection(Transformation):
+        '''`<start> question <delim> text <extract>`.'''
+
+        name = "answer_selection"
+        roles = ("question", "text")
+
+The texts are laid out in the order of `roles`. For any other layout, override `encode`.
+"""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from transformers import DataCollatorForMultipleChoice, DataCollatorWithPadding
 
 from ..model.architecture_gpt1 import GPT1ForMultipleChoice, GPT1ForSequenceClassification
 from ..model.tokenization_gpt1 import GPT1Tokenizer
-from .encoders import Encoded, encode_classification, encode_entailment, encode_multiple_choice
+from .encoders import Encoded, encode_multiple_choice, encode_texts
 
-Transform = Literal["classification", "entailment", "similarity", "multiple_choice"]
-Texts = Mapping[str, Any]  # for each role, a list with an entry for each example
+# These are the parts that a text can play in an example. Each has its flag, such as --question_column.
+TEXT_ROLES = ("text", "text_pair", "question", "choices")
 
-# What a head's outputs are, under transformers' names.
-ONE_CLASS, SEVERAL_LABELS, SCORES = "single_label_classification", "multi_label_classification", "regression"
+Texts = Mapping[str, Any]  # A batch of examples has, for each role, a list with an item for each example.
+
+# These are transformers' names for what a head predicts, the values of `config.problem_type`.
+ONE_CLASS = "single_label_classification"
+SEVERAL_LABELS = "multi_label_classification"
+SCORES = "regression"
 
 
 class Transformation:
-    """`roles` are the texts that an example needs, and `optional_roles` those that it may have."""
+    """Says which texts an example has, how they become token ids, and which head reads those.
+
+    Attributes:
+        name: The value of `--transform`.
+        roles: The texts that every example has. They are among `TEXT_ROLES`, and include "text".
+        optional_roles: The texts that an example may have too.
+        head: The class of the model.
+        symmetric: Whether the head also reads a pair in the other order, and adds the two.
+    """
 
     name: str
     roles: tuple[str, ...]
@@ -26,72 +50,118 @@ class Transformation:
     symmetric = False
 
     @property
+    def all_roles(self) -> tuple[str, ...]:
+        return self.roles + self.optional_roles
+
+    @property
     def has_choices(self) -> bool:
         return "choices" in self.roles
 
+    def encode(self, tokenizer: GPT1Tokenizer, texts: Texts, max_length: int, num_choices: int = 0) -> Encoded:
+        """Encode a batch of examples as `<start> first <delim> second <extract>`, for any number of texts."""
+        columns = [texts[role] for role in self.all_roles if texts.get(role) is not None]
+        if len(columns) <= 2 and not _frames_as_in_the_paper(tokenizer):
+            return _encode_with_own_frame(tokenizer, columns, max_length)
+        return encode_texts(tokenizer, *columns, max_length=max_length)
+
+    def collator(self, tokenizer: GPT1Tokenizer) -> Callable[..., Any]:
+        """Return the function that pads encoded examples into a batch of tensors."""
+        return DataCollatorWithPadding(tokenizer)
+
     def head_config(self, labels: tuple[str, ...] | None, problem_type: str | None = None) -> dict[str, Any]:
-        """The arguments of `from_pretrained` that set a head up. With no labels it gives a score."""
+        """Return the arguments of `from_pretrained` that set a head up. With no labels, it predicts a score."""
         names = labels or ("score",)
+        if problem_type is None:
+            problem_type = ONE_CLASS if labels else SCORES
         return {
             "id2label": dict(enumerate(names)),
             "label2id": {name: index for index, name in enumerate(names)},
-            "problem_type": problem_type or (ONE_CLASS if labels else SCORES),
+            "problem_type": problem_type,
             "symmetric": self.symmetric,
             "transform": self.name,
         }
 
-    def encode(self, tokenizer: GPT1Tokenizer, texts: Texts, max_length: int, num_choices: int = 0) -> Encoded:
-        first, second = texts["text"], texts.get("text_pair")
-        if not _has_the_papers_frame(tokenizer):  # the head learnt from the tokenizer's own rows, as `pipeline` gives
-            rows = tokenizer(first, second, truncation=True, max_length=max_length)
-            encoded = Encoded(rows["input_ids"], [bool(row.overflowing) for row in rows.encodings])
-            encoded.update(rows)
-            return encoded
-        if second is None:
-            return encode_classification(tokenizer, first, max_length=max_length)
-        return encode_entailment(tokenizer, first, second, max_length=max_length)
 
-    def collator(self, tokenizer: GPT1Tokenizer) -> Callable[..., Any]:
-        return DataCollatorWithPadding(tokenizer)
+TRANSFORMATIONS: dict[str, Transformation] = {}
+_Subclass = TypeVar("_Subclass", bound=Transformation)
 
 
-def _has_the_papers_frame(tokenizer: GPT1Tokenizer) -> bool:
-    start, delimiter, extract = tokenizer.bos_token_id, tokenizer.sep_token_id, tokenizer.eos_token_id
-    empty = tokenizer([" ", (" ", " ")])
-    is_plain = tokenizer.task_tokens and tokenizer.truncation_side == "right" and "token_type_ids" not in empty
-    return is_plain and empty["input_ids"] == [[start, extract], [start, delimiter, extract]]
+def register(subclass: type[_Subclass]) -> type[_Subclass]:
+    """Add a transformation to `TRANSFORMATIONS`, under its name."""
+    TRANSFORMATIONS[subclass.name] = subclass()
+    return subclass
 
 
+@register
 class Classification(Transformation):
     """`<start> text <extract>`. A second text, such as a title's body, follows a `<delim>`."""
 
-    name, roles, optional_roles = "classification", ("text",), ("text_pair",)
+    name = "classification"
+    roles = ("text",)
+    optional_roles = ("text_pair",)
 
 
+@register
 class Entailment(Transformation):
     """`<start> premise <delim> hypothesis <extract>`."""
 
-    name, roles = "entailment", ("text", "text_pair")
+    name = "entailment"
+    roles = ("text", "text_pair")
 
 
+@register
 class Similarity(Transformation):
     """`<start> a <delim> b <extract>`, to which the head adds the other order."""
 
-    name, roles, symmetric = "similarity", ("text", "text_pair"), True
+    name = "similarity"
+    roles = ("text", "text_pair")
+    symmetric = True
 
 
+@register
 class MultipleChoice(Transformation):
-    """`<start> context question <delim> choice <extract>`, for each choice."""
+    """`<start> context question <delim> choice <extract>`, once for each choice."""
 
-    name, roles, optional_roles = "multiple_choice", ("text", "choices"), ("question",)
+    name = "multiple_choice"
+    roles = ("text", "choices")
+    optional_roles = ("question",)
     head = GPT1ForMultipleChoice
 
     def encode(self, tokenizer: GPT1Tokenizer, texts: Texts, max_length: int, num_choices: int = 0) -> Encoded:
-        parts = texts["text"], texts["choices"], texts.get("question")
-        return encode_multiple_choice(tokenizer, *parts, num_choices=num_choices or None, max_length=max_length)
+        return encode_multiple_choice(
+            tokenizer,
+            contexts=texts["text"],
+            choices=texts["choices"],
+            questions=texts.get("question"),
+            num_choices=num_choices or None,
+            max_length=max_length,
+        )
 
     def collator(self, tokenizer: GPT1Tokenizer) -> Callable[..., Any]:
         return DataCollatorForMultipleChoice(tokenizer)
 
 
-TRANSFORMATIONS = {each.name: each for each in (Classification(), Entailment(), Similarity(), MultipleChoice())}
+# `Transform` is the type of the keyword `transform`. Its choices are the names that are registered above this line.
+if TYPE_CHECKING:
+    Transform = str
+else:
+    Transform = Literal[tuple(TRANSFORMATIONS)]
+
+
+def _frames_as_in_the_paper(tokenizer: GPT1Tokenizer) -> bool:
+    """Tell whether a tokenizer adds the paper's task tokens and nothing else."""
+    if not tokenizer.task_tokens or tokenizer.truncation_side != "right":
+        return False
+    empty = tokenizer([" ", (" ", " ")])
+    single = [tokenizer.bos_token_id, tokenizer.eos_token_id]
+    pair = [tokenizer.bos_token_id, tokenizer.sep_token_id, tokenizer.eos_token_id]
+    return "token_type_ids" not in empty and empty["input_ids"] == [single, pair]
+
+
+def _encode_with_own_frame(tokenizer: GPT1Tokenizer, columns: list[Any], max_length: int) -> Encoded:
+    """Encode as `pipeline` does, for a head that was trained elsewhere on what its tokenizer returns."""
+    batch = tokenizer(*columns, truncation=True, max_length=max_length)
+    truncated = [bool(encoding.overflowing) for encoding in batch.encodings]
+    encoded = Encoded(batch["input_ids"], truncated)
+    encoded.update(batch)
+    return encoded

@@ -183,7 +183,7 @@ def test_documents_in_memory_are_cached_by_their_content(tmp_path, tokenizer):
 
 @pytest.mark.parametrize("separator", [" ", "\n"])
 def test_an_endless_paragraph_comes_in_pieces_of_whole_words(separator, tmp_path, monkeypatch):
-    monkeypatch.setattr("modeling_gpt1.data.corpus.paragraphs._PIECE", 50)
+    monkeypatch.setattr("modeling_gpt1.data.corpus.paragraphs._PIECE_CHARACTERS", 50)
     (tmp_path / "t.txt").write_text(text := separator.join(sentences(100)))
     pieces = paragraphs(tmp_path)
     assert max(map(len, pieces)) <= 200

@@ -9,9 +9,8 @@ import pyarrow as pa
 import pytest
 from datasets import Dataset
 
+from modeling_gpt1.data.tables import TableOptions, open_table, write_table
 from modeling_gpt1.data.tables.cells import read_text
-from modeling_gpt1.data.tables.readers import TableOptions, open_table
-from modeling_gpt1.data.tables.writers import write_table
 
 PIECES = ["007", "1.50", "NA", "null", "true", "2020-01-01", "#N/A", "né 😀", "\u2028", "{}", "\\", *'"\',;|\t\n a"']
 NAMES = ["text", "label", "a, b;c", 'say "hi"', "two\nlines", "é"]

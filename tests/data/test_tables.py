@@ -13,9 +13,8 @@ import pytest
 from datasets import ClassLabel, Dataset, List
 from pyarrow import parquet
 
-from modeling_gpt1.data.tables import cells
-from modeling_gpt1.data.tables.readers import TableOptions, check_heeded, is_hub_id, open_table
-from modeling_gpt1.data.tables.writers import write_table
+from modeling_gpt1.data.tables import TableOptions, cells, check_options_apply, open_table, write_table
+from modeling_gpt1.data.tables.readers import is_hub_id
 
 
 def read(source, **options):
@@ -226,8 +225,8 @@ def test_a_senseless_option_is_refused(options):
 def test_an_option_must_apply_to_one_of_the_tables(tmp_path):
     sources = [save(tmp_path / "t.csv", "text\na"), save(tmp_path / "t.json", '[{"a": 1}]'), pd.DataFrame({"a": [1]})]
     in_csv, in_json, in_frame = (open_table(source, TableOptions()) for source in sources)
-    check_heeded(TableOptions(delimiter=";"), [in_frame, in_csv])
-    check_heeded(TableOptions(), [])
+    check_options_apply(TableOptions(delimiter=";"), [in_frame, in_csv])
+    check_options_apply(TableOptions(), [])
     for options, tables in [
         ({"sheet": "a"}, [in_csv]),
         ({"dataset_config": "a"}, [in_csv]),
@@ -236,7 +235,7 @@ def test_an_option_must_apply_to_one_of_the_tables(tmp_path):
         ({"skip_rows": 1}, []),
     ]:
         with pytest.raises(ValueError, match=f"--{next(iter(options))} does not apply"):
-            check_heeded(TableOptions(**options), tables)
+            check_options_apply(TableOptions(**options), tables)
 
 
 def test_a_mistyped_file_is_no_hub_id():

@@ -1,11 +1,10 @@
 import pytest
 from datasets import ClassLabel, Dataset, DatasetDict
 
-from modeling_gpt1.data.tables import readers
-from modeling_gpt1.data.tables.columns import ColumnOptions
-from modeling_gpt1.data.tables.labelled import load_user_data
-from modeling_gpt1.data.tables.readers import TableOptions
+from modeling_gpt1.data.columns import ColumnOptions
+from modeling_gpt1.data.tables import TableOptions, readers
 from modeling_gpt1.data.transformations import TRANSFORMATIONS
+from modeling_gpt1.data.user_data import load_user_data
 
 from ..tiny import write_csv
 

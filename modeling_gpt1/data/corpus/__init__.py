@@ -1,1 +1,1 @@
-"""Corpora for pre-training: their sources, their blocks and their vocabularies."""
+"""Prepares a corpus for pre-training: sources.py reads it as paragraphs, and blocks.py tokenizes and cuts those."""

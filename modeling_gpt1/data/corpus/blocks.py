@@ -1,13 +1,13 @@
 """Tokenizes a corpus once, into a file, and cuts that into blocks for training and validation."""
 
 import hashlib
-import itertools
 import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,14 +21,59 @@ from ...model.tokenization_gpt1 import GPT1Tokenizer
 from ...support.files import write_json
 from .sources import CorpusSource, Documents
 
-_HELD_OUT_SHARE, _MOST_HELD_OUT_BLOCKS = 0.01, 1024
-_SECTIONS = 16  # each gives up its end, so that the held-out text is not all from the last book
+_HELD_OUT_SHARE = 0.01
+_MOST_HELD_OUT_BLOCKS = 1024
+_MOST_SECTIONS = 16
 _CHARACTERS_PER_BATCH = 2**20
+
+
+def load_corpus(
+    source: CorpusSource | Documents,
+    tokenizer: GPT1Tokenizer,
+    block_size: int,
+    cache_dir: str | os.PathLike[str] | None = None,
+) -> "Corpus":
+    """Tokenize a corpus on all cores, or find its tokens in the cache, which by default is in `HF_HOME/assets`."""
+    if not isinstance(source, CorpusSource):
+        source = CorpusSource(source)
+    backend = _plain_backend(tokenizer)
+    path = _cache_path(source, backend, cache_dir)
+
+    summary_path = path.with_suffix(".json")  # It is written last, so it marks the tokens as complete.
+    with FileLock(path.with_suffix(".lock")):  # One process tokenizes, and the others wait.
+        if not (summary_path.exists() and path.exists()):
+            summary_path.unlink(missing_ok=True)
+            write_json(summary_path, _tokenize(source, tokenizer, backend, path))
+    summary = json.loads(summary_path.read_bytes())
+    corpus = Corpus(path, block_size=block_size, **summary)
+
+    if corpus.tokens == 0:
+        raise ValueError(f"The corpus {source.name} is empty.")
+    if corpus.tokens < 2 * block_size:
+        raise ValueError(
+            f"The corpus {source.name} is too short: it has {corpus.tokens:,} tokens, and needs "
+            f"{2 * block_size:,} for one block of {block_size} to train on and one to hold out."
+        )
+    return corpus
+
+
+def collate_blocks(blocks: list[dict[str, Tensor]]) -> dict[str, Any]:
+    """Stack blocks into a batch for `GPT1ForCausalLM`, which then returns the loss and no logits."""
+    input_ids = torch.stack([block["input_ids"] for block in blocks])
+    return {"input_ids": input_ids, "labels": input_ids, "skip_logits": True}
+
+
+class Sections(NamedTuple):
+    """The equal sections of a corpus. Each has its training tokens, and then its held-out tokens."""
+
+    number: int
+    train_tokens: int
+    held_out_tokens: int
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """A file of token ids, seen as equal sections. The end of each is held out."""
+    """A file of token ids. The end of each section is held out, so that validation sees more than the last book."""
 
     path: Path
     dtype: str
@@ -36,40 +81,43 @@ class Corpus:
     digest: str
     block_size: int
 
-    @property
-    def _layout(self) -> tuple[int, int, int]:
-        """The number of sections, and the training and held-out tokens in each."""
-        blocks = min(max(1, round(_HELD_OUT_SHARE * self.tokens / self.block_size)), _MOST_HELD_OUT_BLOCKS)
-        sections = min(_SECTIONS, blocks)
-        held_out = blocks // sections * self.block_size
-        return sections, self.tokens // sections - held_out, held_out
+    @cached_property
+    def sections(self) -> Sections:
+        held_out_blocks = round(_HELD_OUT_SHARE * self.tokens / self.block_size)
+        held_out_blocks = min(max(held_out_blocks, 1), _MOST_HELD_OUT_BLOCKS)
+        number = min(_MOST_SECTIONS, held_out_blocks)
+        held_out_tokens = (held_out_blocks // number) * self.block_size
+        train_tokens = self.tokens // number - held_out_tokens
+        return Sections(number, train_tokens, held_out_tokens)
 
     @property
     def train_tokens(self) -> int:
-        sections, train, _ = self._layout
-        return sections * train
+        return self.sections.number * self.sections.train_tokens
 
     def random_blocks(self, count: int, seed: int) -> "RandomBlocks":
-        """A training set of `count` blocks, each from a random place."""
+        """Return a training set of `count` blocks, each from a random place."""
         return RandomBlocks(self, count, seed)
 
     def held_out_blocks(self) -> list[dict[str, Tensor]]:
-        """A validation set of about 1% of the corpus, and 1,024 blocks at most."""
-        sections, train, held_out = self._layout
-        offsets = itertools.product(range(sections), range(train, train + held_out, self.block_size))
-        return [self._block(section, offset) for section, offset in offsets]
+        """Return a validation set of about 1% of the corpus, and of 1,024 blocks at most."""
+        start = self.sections.train_tokens
+        offsets = range(start, start + self.sections.held_out_tokens, self.block_size)
+        return [self.read_block(section, offset) for section in range(self.sections.number) for offset in offsets]
 
-    def _block(self, section: int, offset: int) -> dict[str, Tensor]:
-        _, train, held_out = self._layout
-        start = (section * (train + held_out) + offset) * np.dtype(self.dtype).itemsize
-        # One short mapping per block: a lasting one would count every page it has touched as the process's memory.
-        ids = np.memmap(self.path, self.dtype, "r", start, self.block_size)
-        return {"input_ids": torch.from_numpy(np.array(ids, dtype=np.int64))}
+    def read_block(self, section: int, offset: int) -> dict[str, Tensor]:
+        """Read the block that starts `offset` tokens into a section."""
+        section_tokens = self.sections.train_tokens + self.sections.held_out_tokens
+        first_byte = (section * section_tokens + offset) * np.dtype(self.dtype).itemsize
+        # A lasting memory map would count every page that it has touched as memory of the process.
+        ids = np.fromfile(self.path, dtype=self.dtype, count=self.block_size, offset=first_byte)
+        if len(ids) < self.block_size:
+            raise ValueError(f"The cached corpus {self.path} is damaged. Delete it, and run the command again.")
+        return {"input_ids": torch.from_numpy(ids.astype(np.int64))}
 
 
 @dataclass(frozen=True)
 class RandomBlocks(torch.utils.data.Dataset[dict[str, Tensor]]):
-    """A block depends on the seed and its index alone: not on the number of processes, nor on a resume."""
+    """A block depends only on the seed and its index, and so not on the number of processes or on resuming."""
 
     corpus: Corpus
     count: int
@@ -79,72 +127,63 @@ class RandomBlocks(torch.utils.data.Dataset[dict[str, Tensor]]):
         return self.count
 
     def __getitem__(self, index: int) -> dict[str, Tensor]:
-        sections, train, _ = self.corpus._layout
-        generator = np.random.default_rng([self.seed, range(self.count)[index]])
-        section, offset = generator.integers([sections, train - self.corpus.block_size + 1]).tolist()
-        return self.corpus._block(section, offset)
+        index = range(self.count)[index]  # This resolves a negative index, and raises IndexError as a list does.
+        sections = self.corpus.sections
+        num_offsets = sections.train_tokens - self.corpus.block_size + 1
+        generator = np.random.default_rng([self.seed, index])
+        section, offset = generator.integers([sections.number, num_offsets]).tolist()
+        return self.corpus.read_block(section, offset)
 
 
-def collate_blocks(blocks: list[dict[str, Tensor]]) -> dict[str, Any]:
-    """A batch for `GPT1ForCausalLM` that asks for the loss alone."""
-    ids = torch.stack([block["input_ids"] for block in blocks])
-    return {"input_ids": ids, "labels": ids, "skip_logits": True}
-
-
-def load_corpus(
-    source: CorpusSource | Documents,
-    tokenizer: GPT1Tokenizer,
-    block_size: int,
-    cache_dir: str | os.PathLike[str] | None = None,
-) -> Corpus:
-    """Tokenize on all cores, unless the cache (by default in `HF_HOME/assets`) has this corpus and tokenizer."""
-    source = source if isinstance(source, CorpusSource) else CorpusSource(source)
+def _plain_backend(tokenizer: GPT1Tokenizer) -> Tokenizer:
+    """Copy the tokenizer's backend, without the padding and truncation that an earlier call may have left on."""
     backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
     backend.no_padding()
     backend.no_truncation()
     backend.encode_special_tokens = bool(tokenizer.split_special_tokens)
+    return backend
 
-    key = json.dumps([source.fingerprint(), backend.to_str()])
+
+def _cache_path(source: CorpusSource, backend: Tokenizer, cache_dir: str | os.PathLike[str] | None) -> Path:
+    key = json.dumps([source.fingerprint(), backend.to_str()], sort_keys=True)
+    name = hashlib.sha256(key.encode()).hexdigest()[:24]
     folder = Path(cache_dir or cached_assets_path("modeling_gpt1", "corpora"))
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.tokens"
-    summary = path.with_suffix(".json")  # written last, so it marks the tokens as complete
-    with FileLock(path.with_suffix(".lock")):  # one process tokenizes, and the others wait
-        if not (summary.exists() and path.exists()):
-            summary.unlink(missing_ok=True)
-            write_json(summary, _tokenize(source, tokenizer, backend, path))
-    corpus = Corpus(path, block_size=block_size, **json.loads(summary.read_bytes()))
-
-    if not corpus.tokens:
-        raise ValueError(f"The corpus {source.name} is empty.")
-    if corpus.tokens < 2 * block_size:
-        raise ValueError(
-            f"The corpus {source.name} is too short: it has {corpus.tokens:,} tokens, and needs {2 * block_size:,} "
-            f"for one block of {block_size} to train on and one to hold out."
-        )
-    return corpus
+    return folder / f"{name}.tokens"
 
 
 def _tokenize(source: CorpusSource, tokenizer: GPT1Tokenizer, backend: Tokenizer, path: Path) -> dict[str, Any]:
+    """Write the corpus's token ids to a file, and return the fields of `Corpus` that describe them."""
     dtype = "<u2" if backend.get_vocab_size() <= 2**16 else "<u4"
-    state, tokens, newline = hashlib.sha256(), 0, tokenizer.newline_token_id
-    with path.open("wb") as file, tqdm(desc="Tokenizing", unit=" tokens", unit_scale=True, disable=None) as progress:
+    newline_id = tokenizer.newline_token_id
+    digest = hashlib.sha256()
+    tokens = 0
+    progress = tqdm(desc="Tokenizing", unit=" tokens", unit_scale=True, disable=None)
+    with progress, path.open("wb") as file:
         for texts in _batches(source.paragraphs()):
-            prepared = list(map(tokenizer.prepare_text, texts))
-            rows = zip(texts, backend.encode_batch_fast(prepared, add_special_tokens=False), strict=True)
-            ids = np.fromiter((i for text, row in rows for i in row.ids + [newline] * text.endswith("\n")), dtype)
-            file.write(ids.data)
-            state.update(ids.data)
+            prepared = [tokenizer.prepare_text(text) for text in texts]
+            encodings = backend.encode_batch_fast(prepared, add_special_tokens=False)
+            ids = []
+            for text, encoding in zip(texts, encodings, strict=True):
+                ids.extend(encoding.ids)
+                if text.endswith("\n"):
+                    ids.append(newline_id)
+            data = np.array(ids, dtype=dtype).tobytes()
+            file.write(data)
+            digest.update(data)
             tokens += len(ids)
             progress.update(len(ids))
-    return {"dtype": dtype, "tokens": tokens, "digest": state.hexdigest()[:16]}
+    return {"dtype": dtype, "tokens": tokens, "digest": digest.hexdigest()[:16]}
 
 
 def _batches(texts: Iterator[str]) -> Iterator[list[str]]:
-    batch, size = [], 0
+    batch = []
+    characters = 0
     for text in texts:
         batch.append(text)
-        if (size := size + len(text)) >= _CHARACTERS_PER_BATCH:
+        characters += len(text)
+        if characters >= _CHARACTERS_PER_BATCH:
             yield batch
-            batch, size = [], 0
+            batch = []
+            characters = 0
     yield batch

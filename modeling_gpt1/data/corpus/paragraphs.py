@@ -1,4 +1,4 @@
-"""Cuts a document into paragraphs, without ever holding much of it."""
+"""Cuts a document into paragraphs, without holding much of it in memory."""
 
 import io
 import itertools
@@ -6,29 +6,45 @@ import re
 from collections.abc import Iterator
 from typing import TextIO
 
-_PIECE = 2**15  # characters: a file with no paragraph breaks is read in pieces too
+_PIECE_CHARACTERS = 2**15
 
-# Project Gutenberg's frame around a book.
+# Project Gutenberg puts these lines between a book and its own header and licence.
 _BOOK_START = re.compile(r"^\*\*\* ?START OF TH(?:E|IS) PROJECT GUTENBERG[^*]*\*\*\*.*\n", re.MULTILINE)
 _BOOK_END = re.compile(r"\*\*\* ?END OF TH(?:E|IS) PROJECT GUTENBERG|End of (?:the |this )?Project Gutenberg")
 
 
-def _lines(file: TextIO) -> Iterator[str]:
-    head = file.read(_PIECE) + file.readline(_PIECE)
-    start = _BOOK_START.search(head)
-    lines = itertools.chain(io.StringIO(head[start.end() if start else 0 :]), iter(lambda: file.readline(_PIECE), ""))
-    return itertools.takewhile(lambda line: not _BOOK_END.match(line), lines) if start else lines
-
-
 def read_paragraphs(file: TextIO, keep_newlines: bool) -> Iterator[str]:
-    text = ""
-    for line in itertools.chain(_lines(file), ["\n"]):
-        text += line.replace("\n", " ")
+    """Yield each paragraph as one line. A very long one comes in pieces, of which only the last ends in a newline.
+
+    An empty line ends a paragraph. With `keep_newlines`, every line does.
+    """
+    paragraph = ""
+    for line in itertools.chain(_read_lines(file), ["\n"]):  # The added line ends the last paragraph.
+        paragraph += line.replace("\n", " ")
         if line.endswith("\n") and (keep_newlines or line.isspace()):
-            if text.strip():
-                yield text.strip() + "\n"
-            text = ""
-        elif len(text) > _PIECE:
-            piece, _, rest = text.rstrip().rpartition(" ")
-            yield piece or rest[:-1]
-            text = text[len(piece or rest[:-1]) :]
+            if paragraph.strip():
+                yield paragraph.strip() + "\n"
+            paragraph = ""
+        elif len(paragraph) > _PIECE_CHARACTERS:
+            piece = _before_last_word(paragraph)
+            yield piece
+            paragraph = paragraph[len(piece) :]
+
+
+def _before_last_word(text: str) -> str:
+    """Return a text without its last word, which may be incomplete. A single word loses only its last character."""
+    start, _, last_word = text.rstrip().rpartition(" ")
+    return start or last_word[:-1]
+
+
+def _read_lines(file: TextIO) -> Iterator[str]:
+    """Yield a file's lines, and a very long line in pieces. Of a Project Gutenberg file, yield only the book."""
+    head = file.read(_PIECE_CHARACTERS) + file.readline(_PIECE_CHARACTERS)
+    book_start = _BOOK_START.search(head)
+    if book_start:
+        head = head[book_start.end() :]
+    later_lines = iter(lambda: file.readline(_PIECE_CHARACTERS), "")
+    for line in itertools.chain(io.StringIO(head), later_lines):
+        if book_start and _BOOK_END.match(line):
+            return
+        yield line

@@ -1,4 +1,4 @@
-"""Learns a BPE vocabulary that is laid out as the released one is."""
+"""Learns a BPE vocabulary that has the same layout as the released one."""
 
 import json
 from collections.abc import Iterable
@@ -11,20 +11,36 @@ from ...model.text_rules_gpt1 import END_OF_WORD
 from ...model.tokenization_gpt1 import UNKNOWN, GPT1Tokenizer, with_text_rules
 
 PAPER_MERGES = 40_000
-_MOST_CHARACTERS = 1000  # rarer ones are unknown
-_ALWAYS_KNOWN = ["\n", *(chr(code) for code in range(0x21, 0x7F) if not chr(code).isupper())]
+_MOST_CHARACTERS = 1000  # Rarer characters become `<unk>`.
+_PRINTABLE_ASCII = [chr(code) for code in range(ord("!"), ord("~") + 1)]
+_ALWAYS_KNOWN = ["\n", *(character for character in _PRINTABLE_ASCII if not character.isupper())]
 
 
 def train_tokenizer(texts: Iterable[str], merges: int = PAPER_MERGES) -> GPT1Tokenizer:
-    """`<unk>`, each character inside and at the end of a word, the merges, then the task tokens.
+    """Learn a tokenizer with this many merges, or fewer if the texts run out of pairs.
 
-    There are fewer merges only if the texts run out of pairs.
+    Its tokens are `<unk>`, each character inside a word, each character at the end of a word, the merges, and then the
+    task tokens.
     """
     if merges < 1:
         raise ValueError(f"The number of merges must be at least 1, not {merges}.")
+    characters, pairs = _learn_merges(texts, merges)
+    if not pairs:
+        raise ValueError("The corpus is empty: it has no word to learn a vocabulary from.")
+
+    final_characters = [character + END_OF_WORD for character in characters]
+    merged_tokens = [left + right for left, right in pairs]
+    tokens = dict.fromkeys([UNKNOWN, *characters, *final_characters, *merged_tokens])  # Two merges may give one token.
+    vocabulary = {token: index for index, token in enumerate(tokens)}
+    bpe = BPE(vocabulary, pairs, unk_token=UNKNOWN, end_of_word_suffix=END_OF_WORD)
+    return GPT1Tokenizer(tokenizer_object=with_text_rules(Tokenizer(bpe)))
+
+
+def _learn_merges(texts: Iterable[str], merges: int) -> tuple[list[str], list[tuple[str, str]]]:
+    """Return the alphabet, and the pairs to merge in their order."""
     learner = with_text_rules(Tokenizer(BPE(end_of_word_suffix=END_OF_WORD)))
     trainer = BpeTrainer(
-        vocab_size=merges + 2 * _MOST_CHARACTERS,  # it counts the characters, whose number is not known yet
+        vocab_size=merges + 2 * _MOST_CHARACTERS,  # This counts the characters too, whose number is not yet known.
         limit_alphabet=_MOST_CHARACTERS,
         initial_alphabet=_ALWAYS_KNOWN,
         end_of_word_suffix=END_OF_WORD,
@@ -32,11 +48,6 @@ def train_tokenizer(texts: Iterable[str], merges: int = PAPER_MERGES) -> GPT1Tok
     )
     learner.train_from_iterator(texts, trainer)
     learnt = json.loads(learner.to_str())["model"]
-    if not (pairs := [(left, right) for left, right in learnt["merges"][:merges]]):
-        raise ValueError("The corpus is empty: it has no word to learn a vocabulary from.")
-
     characters = sorted(token for token in learnt["vocab"] if len(token) == 1)
-    tokens = [UNKNOWN, *characters, *(character + END_OF_WORD for character in characters), *map("".join, pairs)]
-    vocabulary = {token: index for index, token in enumerate(dict.fromkeys(tokens))}
-    bpe = BPE(vocabulary, pairs, unk_token=UNKNOWN, end_of_word_suffix=END_OF_WORD)
-    return GPT1Tokenizer(tokenizer_object=with_text_rules(Tokenizer(bpe)))
+    pairs = [(left, right) for left, right in learnt["merges"][:merges]]
+    return characters, pairs

@@ -1,87 +1,131 @@
-"""Makes a table of a grid of cells under a header, as CSV files and sheets are."""
+"""Finds the header in a grid of cells, such as a CSV file or an Excel sheet, and names the cells under it."""
 
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 from .cells import is_blank, to_text
 from .table import UNNAMED_INDEX, FileTable, NumberedRows
-from .titles import count_title_rows
+from .usual_names import is_usual_name
 
 logger = logging.getLogger(__name__)
 
-Records = Iterator[tuple[int, list[Any]]]  # a row's number, as a spreadsheet shows it, and its cells
+GridRows = Iterator[tuple[int, list[Any]]]  # Each row has the number that a spreadsheet would show.
+
+TITLE_SEARCH_ROWS = 20
+
+
+class GridTable(FileTable):
+    """A format defines `_grid_rows` and `_top_rows`."""
+
+    # In a sheet, a cell beyond the header is a further column. In a CSV file, it is the sign of a broken row.
+    allows_cells_beyond_header = False
+
+    def _grid_rows(self) -> GridRows:
+        """Yield the rows that follow `_rows_above_header`. A blank line has no cells."""
+        raise NotImplementedError
+
+    def _top_rows(self) -> list[list[str]]:
+        """Return the first `TITLE_SEARCH_ROWS` rows of the file."""
+        raise NotImplementedError
+
+    def _column_names(self) -> list[str]:
+        return list(self._names_by_position.values())
+
+    def _numbered_rows(self) -> NumberedRows:
+        header, body = self._header_and_body()
+        header_names = set(header) - {""}
+        width = max(self._names_by_position, default=-1) + 1
+        blank_lines = []
+        for number, cells in body:
+            if not cells:
+                blank_lines.append(number)
+                continue
+            # Blank lines are rows only if another row follows them.
+            for blank_line in blank_lines:
+                yield blank_line, dict.fromkeys(self.columns)
+            blank_lines = []
+
+            # Files that were joined repeat their header.
+            if len(header_names) > 1 and set(_as_names(cells)) - {""} == header_names:
+                self._check_same_header(number, header, _as_names(cells))
+                continue
+            if not all(map(is_blank, cells[width:])):
+                raise ValueError(
+                    f"{self._place(number)}: {len(cells)} fields under a header of {width}. "
+                    "Put quotes around a text that holds the delimiter, or pass --delimiter or --skip_rows."
+                )
+            padded = cells + [None] * (width - len(cells))
+            yield number, {name: padded[position] for position, name in self._names_by_position.items()}
+
+    def _check_same_header(self, number: int, header: list[str], second_header: list[str]) -> None:
+        for name, second_name in itertools.zip_longest(header, second_header, fillvalue=""):
+            if name != second_name:
+                raise ValueError(
+                    f"{self._place(number)} is a second header, with the columns in other places. "
+                    "Give the joined tables the same layout."
+                )
+
+    def _header_and_body(self) -> tuple[list[str], GridRows]:
+        rows = self._grid_rows()
+        if self.options.column_names:
+            return list(self.options.column_names), rows
+        for _, cells in rows:
+            if not all(map(is_blank, cells)):
+                return _as_names(cells), rows
+        return [], rows
+
+    @cached_property
+    def _names_by_position(self) -> dict[int, str]:
+        """Name the columns. One that has no name in the header gets one, unless it is empty too."""
+        header, body = self._header_and_body()
+        names = {position: name for position, name in enumerate(header) if name}
+        if all(header) and not self.allows_cells_beyond_header:
+            return names
+
+        width = None if self.allows_cells_beyond_header else len(header)
+        filled: set[int] = set()
+        for _, cells in body:
+            filled.update(position for position, cell in enumerate(cells[:width]) if not is_blank(cell))
+        for position in filled - names.keys():
+            is_index = position == 0 and UNNAMED_INDEX not in header
+            names[position] = UNNAMED_INDEX if is_index else f"column_{position + 1}"
+        return dict(sorted(names.items()))
+
+    @cached_property
+    def _rows_above_header(self) -> int:
+        if self.options.skip_rows or self.options.column_names:
+            return self.options.skip_rows
+        count = _count_title_rows(self._top_rows())
+        if count:
+            logger.info(f"{self.name}: the header is row {count + 1}, and the rows above it are taken for a title.")
+        return count
 
 
 def _as_names(cells: list[Any]) -> list[str]:
     return [to_text(cell).strip() for cell in cells]
 
 
-class GridTable(FileTable):
-    is_ragged = False  # whether a cell beyond the header is a further column, rather than the sign of a broken row
+def _count_title_rows(rows: Sequence[Sequence[str]]) -> int:
+    """Count the rows above the header, given the first rows of a file.
 
-    def _records(self) -> Records:
-        """Everything from the header on. A blank line has no cells."""
-        raise NotImplementedError
+    The header is the first row that is not empty, unless that has no usual column name and a later row shows two of
+    three signs: it has a usual name, it follows an empty row, and the table becomes wider there.
+    """
+    widths = [len([cell for cell in row if cell.strip()]) for row in rows]
+    has_usual_name = [any(map(is_usual_name, row)) for row in rows]
+    filled = [index for index, width in enumerate(widths) if width]
+    if not filled or has_usual_name[filled[0]]:
+        return 0
 
-    def _first_rows(self) -> list[list[str]]:
-        """Return the rows among which a title may be."""
-        raise NotImplementedError
-
-    @cached_property
-    def _rows_above_header(self) -> int:
-        if self.options.skip_rows or self.options.column_names:
-            return self.options.skip_rows
-        if count := count_title_rows(self._first_rows()):
-            logger.info(f"{self.name}: the header is row {count + 1}, and the rows above it are taken for a title.")
-        return count
-
-    def _split(self) -> tuple[list[str], Records]:
-        """The header, and what is under it."""
-        records = self._records()
-        if self.options.column_names:
-            return list(self.options.column_names), records
-        return next((_as_names(cells) for _, cells in records if not all(map(is_blank, cells))), []), records
-
-    @cached_property
-    def _layout(self) -> dict[int, str]:
-        """The columns' names by position. One with no name gets one, unless it is empty too."""
-        header, records = self._split()
-        names = {index: name for index, name in enumerate(header) if name}
-        if len(names) < len(header) or self.is_ragged:
-            width = None if self.is_ragged else len(header)
-            used = {i for _, cells in records for i, cell in enumerate(cells[:width]) if not is_blank(cell)}
-            names |= {index: f"column_{index + 1}" for index in used - set(names)}
-            if 0 in used and not header[0] and UNNAMED_INDEX not in header:
-                names[0] = UNNAMED_INDEX
-        return dict(sorted(names.items()))
-
-    def _names(self) -> list[str]:
-        return list(self._layout.values())
-
-    def _rows(self) -> NumberedRows:
-        header, records = self._split()
-        names, width = set(header) - {""}, max(self._layout, default=-1) + 1
-        blank_lines = 0
-        for number, cells in records:
-            if not cells:  # a row only if another follows
-                blank_lines += 1
-                continue
-            for blank in range(number - blank_lines, number):
-                yield blank, dict.fromkeys(self.columns)
-            blank_lines = 0
-            if len(names) > 1 and set(texts := _as_names(cells)) - {""} == names:  # where two files were joined
-                if any(ours != theirs for ours, theirs in itertools.zip_longest(header, texts, fillvalue="")):
-                    raise ValueError(
-                        f"{self._place(number)} is a second header, with the columns in other places. "
-                        "Give the joined tables the same layout."
-                    )
-            elif not all(map(is_blank, cells[width:])):
-                raise ValueError(
-                    f"{self._place(number)}: {len(cells)} fields under a header of {width}. "
-                    "Put a text that holds the separator in quotes, or pass --delimiter or --skip_rows."
-                )
-            else:
-                yield number, {name: cells[i] if i < len(cells) else None for i, name in self._layout.items()}
+    for index in filled[1:]:
+        follows_empty_row = widths[index - 1] == 0
+        is_first_wide_row = widths[index] > 1 and max(widths[:index]) == 1
+        next_row_is_as_wide = index + 1 < len(rows) and widths[index + 1] >= widths[index]
+        widens = is_first_wide_row and (next_row_is_as_wide or has_usual_name[index])
+        signs = [has_usual_name[index], follows_empty_row, widens]
+        if signs.count(True) >= 2:
+            return index
+    return 0

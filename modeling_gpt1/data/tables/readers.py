@@ -1,54 +1,47 @@
-"""Opens a user's table, from a file, a Python object or the Hub, with the reader for its kind."""
+"""Opens a table from a file, a Python object or the Hub, with the reader for its format."""
 
 import os
 import re
-from collections.abc import Iterable
-from dataclasses import fields
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 from datasets import Dataset, load_dataset
 from datasets.exceptions import DatasetsError
 
-from .delimited import DelimitedTable
-from .excel import ExcelTable
-from .in_memory import DatasetTable, FrameTable, ListTable
+from .csv_files import CsvTable
+from .excel_files import ExcelTable
 from .json_files import JsonTable
-from .parquet import ParquetTable
-from .table import FileTable, Row, Table, TableOptions
-from .text_files import format_suffix, is_compressed
+from .table import FileTable, Table, TableOptions
+from .table import Row as Row  # MOVED: import Row, Table, TableOptions and open_table from data.tables
+from .text_files import format_suffix, full_suffix, is_compressed
+from .typed_tables import DatasetTable, FrameTable, HubTable, ListTable, ParquetTable
 
-__all__ = ["Row", "Table", "TableOptions", "check_heeded", "hub_tables", "is_hub_id", "open_table"]
+TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Dataset | Sequence[Mapping[str, Any]]
 
 READERS: dict[str, type[FileTable]] = {
-    **dict.fromkeys([".csv", ".tsv"], DelimitedTable),
-    **dict.fromkeys([".json", ".jsonl", ".ndjson"], JsonTable),
-    **dict.fromkeys([".xlsx", ".xlsm"], ExcelTable),
+    ".csv": CsvTable,
+    ".tsv": CsvTable,
+    ".json": JsonTable,
+    ".jsonl": JsonTable,
+    ".ndjson": JsonTable,
+    ".xlsx": ExcelTable,
+    ".xlsm": ExcelTable,
     ".parquet": ParquetTable,
 }
-_UNREADABLE = ".xls .xlsb .ods .numbers .doc .docx .pdf .epub .arrow .feather .pkl .zip .tar .tgz .7z .rar .zst .lz4"
+_DOCUMENT_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers", ".doc", ".docx", ".pdf", ".epub")
+_BINARY_SUFFIXES = (".arrow", ".feather", ".pkl", ".zip", ".tar", ".tgz", ".7z", ".rar", ".zst", ".lz4")
 
-
-def reader_for(path: Path) -> type[FileTable] | None:
-    """`None` for plain text. A file that can only be misread is refused."""
-    suffix = format_suffix(path)
-    if suffix in _UNREADABLE.split() or (is_compressed(path) and READERS.get(suffix) in (ExcelTable, ParquetTable)):
-        kind = suffix + path.suffix * is_compressed(path)
-        raise ValueError(f"{path} is a {kind} file. Unpack it, or save it as .txt, .csv, .jsonl, .xlsx or .parquet.")
-    return READERS.get(suffix)
+HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
+HUB_ERRORS = (OSError, ValueError, RuntimeError, DatasetsError)
 
 
 def open_table(source: Any, options: TableOptions, name: str = "the table") -> Table:
-    """`source` is a path, a DataFrame, a `Dataset` or a list of dicts. Messages call all but a path `name`."""
+    """Open a path, a DataFrame, a `Dataset` or a list of dicts. Messages call a Python object `name`."""
     table: Table
     if isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
-        if path.is_dir():
-            raise IsADirectoryError(f"{source} is a folder. Name a file in it.")
-        if not path.is_file():
-            raise FileNotFoundError(f"There is no file {source}.")
-        table = (reader_for(path) or DelimitedTable)(path, options)
+        table = _open_file(source, options)
     elif isinstance(source, pd.DataFrame):
         table = FrameTable(source, name)
     elif isinstance(source, Dataset):
@@ -59,31 +52,73 @@ def open_table(source: Any, options: TableOptions, name: str = "the table") -> T
         raise TypeError(
             f"Expected a path, a DataFrame, a Dataset or a list of dicts as {name}, not a {type(source).__name__}."
         )
-    if not table.columns and table.path:
-        raise ValueError(f"{table.name} is empty{' below --skip_rows' if options.skip_rows else ''}.")
+
+    columns = table.columns  # Reading them now finds a broken table before any other work is done.
+    if table.path and not columns:
+        where = " below --skip_rows" if options.skip_rows else ""
+        raise ValueError(f"{table.name} is empty{where}.")
     return table
 
 
-def is_hub_id(name: str) -> bool:
-    """Of the form `user/name`, and not what a mistyped file would be."""
-    path = Path(name).expanduser()
-    is_file = path.exists() or is_compressed(path) or re.search(r"\.[a-z]{3,7}$", name)
-    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)) and not is_file
+def _open_file(source: str | os.PathLike[str], options: TableOptions) -> Table:
+    path = Path(source).expanduser()
+    if path.is_dir():
+        raise IsADirectoryError(f"{source} is a folder. Name a file in it.")
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file {source}.")
+    reader = reader_for(path) or CsvTable
+    return reader(path, options)
 
 
-def hub_tables(name: str, options: TableOptions) -> dict[str, Table]:
-    """A data set's splits."""
+def reader_for(path: Path) -> type[FileTable] | None:
+    """Return the reader for a file's suffix, or `None` for plain text. Refuse a format that we cannot read."""
+    suffix = format_suffix(path)
+    reader = READERS.get(suffix)
+    is_compressed_binary = is_compressed(path) and reader in (ExcelTable, ParquetTable)
+    if suffix in _DOCUMENT_SUFFIXES or suffix in _BINARY_SUFFIXES or is_compressed_binary:
+        raise ValueError(
+            f"{path} is a {full_suffix(path)} file. Unpack it, or save it as .txt, .csv, .jsonl, .xlsx or .parquet."
+        )
+    return reader
+
+
+def is_hub_id(source: Any) -> bool:
+    """Tell whether a source has the form `user/name`, and is neither a file nor a mistyped file name."""
+    if not isinstance(source, str) or not HUB_ID.fullmatch(source):
+        return False
+    path = Path(source)
+    has_file_suffix = is_compressed(path) or re.search(r"\.[a-z]{3,7}$", source)
+    return not has_file_suffix and not path.exists()
+
+
+def open_hub_tables(hub_id: str, options: TableOptions) -> dict[str, Table]:
+    """Open each split of a dataset on the Hub."""
     try:
-        splits = load_dataset(name, options.dataset_config)
-    except (OSError, ValueError, RuntimeError, DatasetsError) as error:
-        raise OSError(f"{name} is no file, and could not be loaded from the Hub: {error}") from error
-    return {split: DatasetTable(rows, f"{name}, {split}", ("dataset_config",)) for split, rows in splits.items()}
+        splits = load_dataset(hub_id, options.dataset_config)
+    except HUB_ERRORS as error:
+        raise OSError(f"{hub_id} is not a file, and could not be loaded from the Hub: {error}") from error
+    return {split: HubTable(rows, f"{hub_id}, {split}") for split, rows in splits.items()}
 
 
-def check_heeded(options: TableOptions, tables: Iterable[Table]) -> None:
-    """Refuse an option that applies to none of the tables."""
+def is_list_of_texts(source: Any) -> bool:
+    """Tell a list, an array or a Series of texts from a table. Refuse a string that names no file."""
+    # Unlike `Path.exists`, this one accepts a string that is too long for a path.
+    if isinstance(source, str) and not os.path.exists(os.path.expanduser(source)):  # noqa: PTH110, PTH111
+        raise FileNotFoundError(f"There is no file {source[:200]}. In Python, a text goes in a list.")
+    if isinstance(source, pd.DataFrame | Dataset | Mapping | Iterator):
+        return False
+    if not pd.api.types.is_list_like(source, allow_sets=False):
+        return False
+    return not any(isinstance(item, Mapping) for item in source)
+
+
+def check_options_apply(options: TableOptions, tables: Iterable[Table]) -> None:
+    """Refuse an option that has an effect on none of the tables."""
     tables = list(tables)
-    for option in fields(options):
-        if getattr(options, option.name) != option.default and not any(option.name in t.heeded for t in tables):
-            names = " or ".join(dict.fromkeys(table.name for table in tables)) or "a run that reads no table of yours"
-            raise ValueError(f"--{option.name} does not apply to {names}. Leave it out.")
+    for option in options.given():
+        if not any(table.takes(option) for table in tables):
+            names = " or ".join(dict.fromkeys(table.name for table in tables))
+            raise ValueError(f"--{option} does not apply to {names or 'a run that reads no table'}. Leave it out.")
+
+
+check_heeded = check_options_apply  # MOVED: data.tables.check_options_apply, with the same arguments

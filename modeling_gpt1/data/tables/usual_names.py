@@ -1,10 +1,21 @@
-"""The names that people give their columns, by which a table is read with no flags."""
+"""Lists the names that people give their columns. With these, a table needs no flags. Earlier names win."""
 
+import itertools
 import re
 
-TEXTS = ("text", "sentence", "review", "comment", "tweet", "message", "document", "content", "body", "utterance")
-CONTEXTS = ("context", "article", "passage", "story", "premise", "text")
-PAIRS = (
+TEXT_NAMES = (
+    "text",
+    "sentence",
+    "review",
+    "comment",
+    "tweet",
+    "message",
+    "document",
+    "content",
+    "body",
+    "utterance",
+)
+PAIR_NAMES = (
     ("text", "text_pair"),
     ("premise", "hypothesis"),
     ("sentence1", "sentence2"),
@@ -14,23 +25,35 @@ PAIRS = (
     ("sentence_a", "sentence_b"),
     ("question", "sentence"),
 )
-CHOICE_LISTS = ("choices", "options", "endings")
-LABELS = (
-    *("label", "labels", "gold_label", "class", "category", "target", "answer", "sentiment", "score"),
-    *("similarity", "rating", "is_duplicate", "intent", "topic"),
+CONTEXT_NAMES = ("context", "article", "passage", "story", "premise", "text")
+CHOICE_LIST_NAMES = ("choices", "options", "endings")
+LABEL_NAMES = (
+    "label",
+    "labels",
+    "gold_label",
+    "class",
+    "category",
+    "target",
+    "answer",
+    "sentiment",
+    "score",
+    "similarity",
+    "rating",
+    "is_duplicate",
+    "intent",
+    "topic",
 )
-ROW_NUMBERS = ("id", "idx", "index", "row", "#", "unnamed:0", "column1", "indexlevel0")
+ROW_NUMBER_NAMES = ("id", "idx", "index", "row", "#", "unnamed:0", "column1", "indexlevel0")
 
 
-def name_key(name: str) -> str:
+def normalize_name(name: str) -> str:
     """Drop what does not tell two names apart: letter case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]", "", name).casefold()
 
 
-_PAIRED = [name for pair in PAIRS for name in pair]
-_KEYS = {name_key(name) for name in (*TEXTS, *CONTEXTS, *_PAIRED, *LABELS)}
+_USUAL_NAMES = set(map(normalize_name, itertools.chain(TEXT_NAMES, CONTEXT_NAMES, LABEL_NAMES, *PAIR_NAMES)))
 
 
 def is_usual_name(name: str) -> bool:
     """Tell whether a cell names a column of texts or labels."""
-    return name_key(name) in _KEYS
+    return normalize_name(name) in _USUAL_NAMES

@@ -1,7 +1,8 @@
-"""Writes rows as they come, in the format that the file's name asks for."""
+"""Streams rows into a file, in the format that the file's suffix names."""
 
 import csv
 import datetime
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterable
@@ -17,97 +18,129 @@ from ...support.files import replacing
 from .cells import to_json, to_text
 from .table import Row
 
-# A plain number is no formula, though it may start as one does.
-_FORMULA = re.compile(r"(?![+-]?\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?\Z)(?:[\t\r]|\s*[=+\-@])")
-_EXCEL_CHARACTERS, _EXCEL_ROWS = 32_767, 1_048_576
-# What XML cannot hold or would change, and what would be taken for the escape that stands in for those.
-_EXCEL_ESCAPED = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
+_FORMULA_START = re.compile(r"[\t\r]|\s*[=+\-@]")
+_NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?")
+
+_MOST_EXCEL_CHARACTERS = 32_767
+_MOST_EXCEL_ROWS = 1_048_576
+# These are the characters that XML cannot hold or would change, and a `_` that would read as the start of an escape.
+_NEEDS_EXCEL_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
+
+_PARQUET_ROWS_PER_BATCH = 4096
+_ESCAPE_SURROGATES = "backslashreplace"  # UTF-8 cannot hold a lone surrogate. This escape is also JSON's.
 
 
-def _defused(value: Any) -> str:
-    text = to_text(value)
-    return f"'{text}" if _FORMULA.match(text) else text
+def write_table(path: Path, schema: pa.Schema, rows: Iterable[Row]) -> None:
+    """Write rows to a file, which appears only once it is complete.
+
+    Only Parquet keeps the schema's types. In CSV and Excel, a list is written as JSON.
+    """
+    check_writable(path)
+    write = _WRITERS[path.suffix.lower()]
+    with replacing(path) as partial_path:
+        write(partial_path, schema, rows)
 
 
-def _write_delimited(path: Path, schema: pa.Schema, rows: Iterable[Row], delimiter: str = ",") -> None:
-    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+def check_writable(path: Path) -> None:
+    """Refuse a path whose suffix names no format that we write."""
+    if path.suffix.lower() not in _WRITERS:
+        raise ValueError(f"Cannot write {path}: its name must end in one of {', '.join(_WRITERS)}.")
+
+
+def _write_csv(path: Path, schema: pa.Schema, rows: Iterable[Row], delimiter: str = ",") -> None:
+    names = schema.names
+    with path.open("w", encoding="utf-8", errors=_ESCAPE_SURROGATES, newline="") as file:
         writer = csv.writer(file, delimiter=delimiter)
-        writer.writerow(map(_defused, schema.names))
-        writer.writerows([_defused(row.get(name)) for name in schema.names] for row in rows)
+        writer.writerow([_csv_cell(name) for name in names])
+        for row in rows:
+            writer.writerow([_csv_cell(row.get(name)) for name in names])
+
+
+def _csv_cell(value: Any) -> str:
+    """Convert a value to text that a spreadsheet will not run as a formula."""
+    text = to_text(value)
+    return f"'{text}" if _looks_like_formula(text) else text
+
+
+def _looks_like_formula(text: str) -> bool:
+    return bool(_FORMULA_START.match(text)) and not _NUMBER.fullmatch(text)
 
 
 def _write_json_lines(path: Path, schema: pa.Schema, rows: Iterable[Row]) -> None:
-    with path.open("w", encoding="utf-8", errors="backslashreplace") as file:  # which is JSON's escape too
-        file.writelines(to_json(row) + "\n" for row in rows)
+    with path.open("w", encoding="utf-8", errors=_ESCAPE_SURROGATES) as file:
+        for row in rows:
+            file.write(to_json(row) + "\n")
 
 
 def _write_json(path: Path, schema: pa.Schema, rows: Iterable[Row]) -> None:
-    with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
+    with path.open("w", encoding="utf-8", errors=_ESCAPE_SURROGATES) as file:
         file.write("[")
-        file.writelines(("," if index else "") + "\n" + to_json(row) for index, row in enumerate(rows))
+        separator = "\n"
+        for row in rows:
+            file.write(separator + to_json(row))
+            separator = ",\n"
         file.write("\n]\n")
-
-
-def _excel_has_a_type_for(value: Any) -> bool:
-    if isinstance(value, int | float):
-        return abs(value) < 10**15  # it keeps 15 digits, and has no NaN or infinity
-    return value is None or (isinstance(value, datetime.date) and not getattr(value, "tzinfo", None))
 
 
 def _write_excel(path: Path, schema: pa.Schema, rows: Iterable[Row]) -> None:
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
-
-    def cell(value: Any, number: int) -> Any:
-        if _excel_has_a_type_for(value):
-            return value
-        text = _EXCEL_ESCAPED.sub(lambda match: f"_x{ord(match[0]):04X}_", to_text(value))
-        if len(text) > _EXCEL_CHARACTERS:
-            raise ValueError(
-                f"Excel cannot hold row {number}: a cell takes {_EXCEL_CHARACTERS:,} characters. Write .csv or .jsonl."
-            )
-        result = WriteOnlyCell(sheet, text)
-        result.data_type, result.quotePrefix = "s", bool(_FORMULA.match(text))  # text, also once it is edited
-        return result
-
+    names = schema.names
     try:
-        lines = itertools.chain([schema.names], ([row.get(name) for name in schema.names] for row in rows))
-        for number, values in enumerate(lines, 1):
-            if number > _EXCEL_ROWS:
-                raise ValueError(f"Excel cannot hold more than {_EXCEL_ROWS:,} rows. Write .csv or .jsonl.")
-            sheet.append([cell(value, number) for value in values])
+        sheet.append([_excel_cell(sheet, name, row_number=1) for name in names])
+        for row_number, row in enumerate(rows, start=2):
+            if row_number > _MOST_EXCEL_ROWS:
+                raise ValueError(f"Excel cannot hold more than {_MOST_EXCEL_ROWS:,} rows. Write .csv or .jsonl.")
+            sheet.append([_excel_cell(sheet, row.get(name), row_number) for name in names])
     finally:
-        book.save(path)  # which also removes openpyxl's temporary file
+        book.save(path)  # Only saving removes openpyxl's temporary file.
+
+
+def _excel_cell(sheet: Any, value: Any, row_number: int) -> Any:
+    """Keep a value that Excel has a type for, and make a text cell of any other."""
+    if _excel_has_type_for(value):
+        return value
+    text = _NEEDS_EXCEL_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", to_text(value))
+    if len(text) > _MOST_EXCEL_CHARACTERS:  # openpyxl would silently cut it.
+        raise ValueError(
+            f"Excel cannot hold row {row_number}: a cell takes at most {_MOST_EXCEL_CHARACTERS:,} characters. "
+            "Write .csv or .jsonl."
+        )
+    cell = WriteOnlyCell(sheet, text)
+    cell.data_type = "s"  # openpyxl would store `=1+1` as a formula.
+    cell.quotePrefix = _looks_like_formula(text)  # With this, it stays text when someone edits it.
+    return cell
+
+
+def _excel_has_type_for(value: Any) -> bool:
+    if isinstance(value, int | float):
+        return abs(value) < 10**15  # Excel keeps 15 digits, and has no NaN or infinity.
+    if isinstance(value, datetime.date):
+        return not getattr(value, "tzinfo", None)
+    return value is None
 
 
 def _write_parquet(path: Path, schema: pa.Schema, rows: Iterable[Row]) -> None:
-    def utf8(value: Any) -> bytes:
-        return to_text(value).encode(errors="backslashreplace")
+    text_columns = [column.name for column in schema if column.type == pa.string()]
 
-    texts = [column.name for column in schema if column.type == pa.string()]
-    rows = (row | {name: utf8(row[name]) for name in texts if row.get(name) is not None} for row in rows)
+    def with_text_as_utf8(row: Row) -> Row:
+        row = dict(row)
+        for name in text_columns:
+            if row.get(name) is not None:
+                row[name] = to_text(row[name]).encode(errors=_ESCAPE_SURROGATES)
+        return row
+
+    remaining_rows = map(with_text_as_utf8, rows)
     with ParquetWriter(path, schema) as writer:
-        while batch := list(itertools.islice(rows, 4096)):
+        while batch := list(itertools.islice(remaining_rows, _PARQUET_ROWS_PER_BATCH)):
             writer.write_table(pa.Table.from_pylist(batch, schema))
 
 
 _WRITERS: dict[str, Callable[[Path, pa.Schema, Iterable[Row]], None]] = {
-    ".csv": _write_delimited,
-    ".tsv": lambda path, schema, rows: _write_delimited(path, schema, rows, "\t"),
+    ".csv": _write_csv,
+    ".tsv": functools.partial(_write_csv, delimiter="\t"),
     ".jsonl": _write_json_lines,
     ".json": _write_json,
     ".xlsx": _write_excel,
     ".parquet": _write_parquet,
 }
-
-
-def check_writable(path: Path) -> None:
-    if path.suffix.lower() not in _WRITERS:
-        raise ValueError(f"Cannot write {path}: its name must end in one of {', '.join(_WRITERS)}.")
-
-
-def write_table(path: Path, schema: pa.Schema, rows: Iterable[Row]) -> None:
-    """The file appears only once it is whole. Only Parquet heeds the schema's types: elsewhere a list is JSON."""
-    check_writable(path)
-    with replacing(path) as partial:
-        _WRITERS[path.suffix.lower()](partial, schema, rows)

@@ -1,1 +1,1 @@
-"""The paper's tasks, and how their downloads are read."""
+"""Defines the paper's tasks, and loads them from their official downloads or from the Hub."""

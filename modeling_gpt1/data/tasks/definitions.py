@@ -1,37 +1,51 @@
-"""The paper's twelve tasks. To add one, add its definition."""
+"""Defines the paper's twelve tasks. To add one, add its entry to `TASKS`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from ..tables.table import PlacedRows, Row
 from ..transformations import TRANSFORMATIONS, Transformation
-from .downloads import Rows, Tsv, read_race, read_story_cloze
+from .downloads import TsvReader, read_race, read_story_cloze
 
-Reader = Callable[[Path], Rows]
+Reader = Callable[[Path], PlacedRows]
 
 
 @dataclass(frozen=True)
-class Hub:
-    """A task's copy on the Hugging Face Hub."""
+class HubCopy:
+    """A task's copy on the Hugging Face Hub.
+
+    Args:
+        columns: For each of our columns, its name there, or a function that computes it from a row.
+        splits: For each of our splits that has another name there, that name.
+    """
 
     path: str
     config: str
-    columns: Mapping[str, str | Callable[[Mapping[str, Any]], Any]]  # ours: theirs
-    splits: Mapping[str, str] = field(default_factory=dict)  # ours: theirs, where they differ
+    columns: Mapping[str, str | Callable[[Row], Any]]
+    splits: Mapping[str, str] = field(default_factory=dict)
+
+
+class HeldOut(NamedTuple):
+    """The share of a training file that becomes the validation split, and the seed that draws it."""
+
+    share: float
+    seed: int
 
 
 @dataclass(frozen=True)
 class Task:
-    """A row of the paper's tables.
+    """One of the tasks in the paper's tables.
 
     Args:
-        labels: The names of the classes or choices, in the Hub's order. None for regression.
-        metric: The paper's, which also chooses the best epoch.
-        paper: The paper's test score, by the suffix of our metric's split: "" for the task's main score.
-        folder: The official download's name.
-        files: For each split, a pattern and its reader. Of several, the first that exists is read.
-        held_out: The share of the training file that becomes the validation split, and that split's seed.
+        transform: The name of its input transformation.
+        labels: The names of the classes or choices, in the Hub's order, or `None` for regression.
+        metric: The paper's metric, which also chooses the best epoch.
+        paper: The paper's test scores. The key "" has the main one, and other keys name a part of the test set.
+        folder: The name of the official download's folder.
+        files: For each split, file patterns with their readers. The first pattern that matches is read.
+        held_out: For a task with no validation file, how to make that split.
     """
 
     transform: str
@@ -40,8 +54,8 @@ class Task:
     paper: Mapping[str, float]
     folder: str
     files: Mapping[str, Mapping[str, Reader]]
-    hub: Hub | None = None
-    held_out: tuple[float, int] | None = None
+    hub: HubCopy | None = None
+    held_out: HeldOut | None = None
 
     @property
     def transformation(self) -> Transformation:
@@ -49,112 +63,203 @@ class Task:
 
     @property
     def head_config(self) -> dict[str, Any]:
-        """The arguments of `from_pretrained` that set a head up for this task."""
+        """Return the arguments of `from_pretrained` that set a head up for this task."""
         return self.transformation.head_config(self.labels)
 
 
-def _glue_files(label: str | int, quoted: bool = False, **texts: str) -> dict[str, dict[str, Reader]]:
-    labelled = Tsv({**texts, "label": label}, quoted)
-    return {
-        "train": {"train.tsv": labelled},
-        "validation": {"dev.tsv": labelled},
-        "test": {"test.tsv": Tsv(texts, quoted)},
-    }
+def _glue_files(
+    texts: Mapping[str, str], label: str, quoted: bool = False, labelled_test: Mapping[str, Reader] | None = None
+) -> dict[str, dict[str, Reader]]:
+    """Describe GLUE's usual three files. Its test file has no labels, so a `labelled_test` file is preferred."""
+    labelled = TsvReader({**texts, "label": label}, quoted)
+    test_files = dict(labelled_test or {})
+    test_files["test.tsv"] = TsvReader(texts, quoted)
+    return {"train": {"train.tsv": labelled}, "validation": {"dev.tsv": labelled}, "test": test_files}
 
 
-def _glue_hub(config: str, splits: Mapping[str, str] | None = None, **texts: str) -> Hub:
-    return Hub("nyu-mll/glue", config, {**texts, "label": "label"}, splits or {})
+def _glue_hub(config: str, texts: Mapping[str, str], splits: Mapping[str, str] | None = None) -> HubCopy:
+    return HubCopy("nyu-mll/glue", config, columns={**texts, "label": "label"}, splits=splits or {})
 
 
-_SENTENCES: dict[str, Any] = {"text": "sentence1", "text_pair": "sentence2"}
-_PREMISE: dict[str, Any] = {"text": "premise", "text_pair": "hypothesis"}
-_MRPC: dict[str, Any] = {"text": "#1 String", "text_pair": "#2 String"}
-_THREE_WAY = ("entailment", "neutral", "contradiction")
-_TWO_WAY = ("entailment", "not_entailment")
-_COLA = Tsv({"text": 3, "label": 1})
-_NLI = Tsv({**_SENTENCES, "label": -1})  # rows vary in length, and end with the gold label
-_SCITAIL = Tsv({"text": 0, "text_pair": 1, "label": 2})
+def _race_level(row: Row) -> str:
+    return "middle" if row["example_id"].startswith("middle") else "high"
 
-# fmt: off
+
+# Each of these maps our columns to a file's.
+_SENTENCE = {"text": "sentence"}
+_SENTENCE_PAIR = {"text": "sentence1", "text_pair": "sentence2"}
+_QUESTION_PAIR = {"text": "question1", "text_pair": "question2"}
+_QUESTION_AND_SENTENCE = {"text": "question", "text_pair": "sentence"}
+_PREMISE_AND_HYPOTHESIS = {"text": "premise", "text_pair": "hypothesis"}
+_MRPC_PAIR = {"text": "#1 String", "text_pair": "#2 String"}
+
+_read_cola = TsvReader({"text": 3, "label": 1})
+_read_nli = TsvReader({**_SENTENCE_PAIR, "label": -1})  # The rows vary in length, and end with the gold label.
+_read_scitail = TsvReader({"text": 0, "text_pair": 1, "label": 2})
+
 TASKS: dict[str, Task] = {
     "cola": Task(
-        "classification", ("unacceptable", "acceptable"), "matthews_correlation", {"": 45.4}, "CoLA",
-        {"train": {"train.tsv": _COLA}, "validation": {"dev.tsv": _COLA},
-         "test": {"test.tsv": Tsv({"text": "sentence"})}},
-        _glue_hub("cola", text="sentence"),
+        transform="classification",
+        labels=("unacceptable", "acceptable"),
+        metric="matthews_correlation",
+        paper={"": 45.4},
+        folder="CoLA",
+        files={
+            "train": {"train.tsv": _read_cola},
+            "validation": {"dev.tsv": _read_cola},
+            "test": {"test.tsv": TsvReader(_SENTENCE)},
+        },
+        hub=_glue_hub("cola", _SENTENCE),
     ),
     "sst2": Task(
-        "classification", ("negative", "positive"), "accuracy", {"": 91.3}, "SST-2",
-        _glue_files("label", text="sentence"),
-        _glue_hub("sst2", text="sentence"),
+        transform="classification",
+        labels=("negative", "positive"),
+        metric="accuracy",
+        paper={"": 91.3},
+        folder="SST-2",
+        files=_glue_files(_SENTENCE, label="label"),
+        hub=_glue_hub("sst2", _SENTENCE),
     ),
     "mrpc": Task(
-        "similarity", ("not_equivalent", "equivalent"), "f1", {"": 82.3}, "MRPC",
-        _glue_files("Quality", **_MRPC)
-        | {"test": {"msr_paraphrase_test.txt": Tsv({**_MRPC, "label": "Quality"}), "test.tsv": Tsv(_MRPC)}},
-        _glue_hub("mrpc", **_SENTENCES),
+        transform="similarity",
+        labels=("not_equivalent", "equivalent"),
+        metric="f1",
+        paper={"": 82.3},
+        folder="MRPC",
+        files=_glue_files(
+            _MRPC_PAIR,
+            label="Quality",
+            labelled_test={"msr_paraphrase_test.txt": TsvReader({**_MRPC_PAIR, "label": "Quality"})},
+        ),
+        hub=_glue_hub("mrpc", _SENTENCE_PAIR),
     ),
     "qqp": Task(
-        "similarity", ("not_duplicate", "duplicate"), "f1", {"": 70.3}, "QQP",
-        _glue_files("is_duplicate", quoted=True, text="question1", text_pair="question2"),
-        _glue_hub("qqp", text="question1", text_pair="question2"),
+        transform="similarity",
+        labels=("not_duplicate", "duplicate"),
+        metric="f1",
+        paper={"": 70.3},
+        folder="QQP",
+        files=_glue_files(_QUESTION_PAIR, label="is_duplicate", quoted=True),
+        hub=_glue_hub("qqp", _QUESTION_PAIR),
     ),
     "stsb": Task(
-        "similarity", None, "pearson", {"": 82.0}, "STS-B",
-        _glue_files("score", **_SENTENCES)
-        | {"test": {"original/sts-test.tsv": Tsv({"text": 5, "text_pair": 6, "label": 4}),
-                    "test.tsv": Tsv(_SENTENCES)}},
-        _glue_hub("stsb", **_SENTENCES),
+        transform="similarity",
+        labels=None,
+        metric="pearson",
+        paper={"": 82.0},
+        folder="STS-B",
+        files=_glue_files(
+            _SENTENCE_PAIR,
+            label="score",
+            labelled_test={"original/sts-test.tsv": TsvReader({"text": 5, "text_pair": 6, "label": 4})},
+        ),
+        hub=_glue_hub("stsb", _SENTENCE_PAIR),
     ),
     "mnli": Task(
-        "entailment", _THREE_WAY, "accuracy", {"": 82.1, "mismatched": 81.4}, "MNLI",
-        {"train": {"train.tsv": _NLI},
-         "validation": {"dev_matched.tsv": _NLI}, "validation_mismatched": {"dev_mismatched.tsv": _NLI},
-         "test": {"test_matched.tsv": Tsv(_SENTENCES)}, "test_mismatched": {"test_mismatched.tsv": Tsv(_SENTENCES)}},
-        _glue_hub("mnli", {"validation": "validation_matched", "test": "test_matched"}, **_PREMISE),
+        transform="entailment",
+        labels=("entailment", "neutral", "contradiction"),
+        metric="accuracy",
+        paper={"": 82.1, "mismatched": 81.4},
+        folder="MNLI",
+        files={
+            "train": {"train.tsv": _read_nli},
+            "validation": {"dev_matched.tsv": _read_nli},
+            "validation_mismatched": {"dev_mismatched.tsv": _read_nli},
+            "test": {"test_matched.tsv": TsvReader(_SENTENCE_PAIR)},
+            "test_mismatched": {"test_mismatched.tsv": TsvReader(_SENTENCE_PAIR)},
+        },
+        hub=_glue_hub(
+            "mnli",
+            _PREMISE_AND_HYPOTHESIS,
+            splits={"validation": "validation_matched", "test": "test_matched"},
+        ),
     ),
     "qnli": Task(
-        "entailment", _TWO_WAY, "accuracy", {"": 88.1}, "QNLI",
-        _glue_files("label", text="question", text_pair="sentence"),
-        _glue_hub("qnli", text="question", text_pair="sentence"),
+        transform="entailment",
+        labels=("entailment", "not_entailment"),
+        metric="accuracy",
+        paper={"": 88.1},
+        folder="QNLI",
+        files=_glue_files(_QUESTION_AND_SENTENCE, label="label"),
+        hub=_glue_hub("qnli", _QUESTION_AND_SENTENCE),
     ),
     "rte": Task(
-        "entailment", _TWO_WAY, "accuracy", {"": 56.0}, "RTE",
-        _glue_files("label", **_SENTENCES),
-        _glue_hub("rte", **_SENTENCES),
+        transform="entailment",
+        labels=("entailment", "not_entailment"),
+        metric="accuracy",
+        paper={"": 56.0},
+        folder="RTE",
+        files=_glue_files(_SENTENCE_PAIR, label="label"),
+        hub=_glue_hub("rte", _SENTENCE_PAIR),
     ),
     "snli": Task(
-        "entailment", _THREE_WAY, "accuracy", {"": 89.9}, "SNLI",
-        {"train": {"train.tsv": _NLI}, "validation": {"dev.tsv": _NLI}, "test": {"test.tsv": _NLI}},
-        Hub("stanfordnlp/snli", "plain_text", {**_PREMISE, "label": "label"}),
+        transform="entailment",
+        labels=("entailment", "neutral", "contradiction"),
+        metric="accuracy",
+        paper={"": 89.9},
+        folder="SNLI",
+        files={
+            "train": {"train.tsv": _read_nli},
+            "validation": {"dev.tsv": _read_nli},
+            "test": {"test.tsv": _read_nli},
+        },
+        hub=HubCopy("stanfordnlp/snli", "plain_text", columns={**_PREMISE_AND_HYPOTHESIS, "label": "label"}),
     ),
     "scitail": Task(
-        "entailment", ("entails", "neutral"), "accuracy", {"": 88.3}, "SciTail",
-        {"train": {"**/scitail_1.0_train.tsv": _SCITAIL}, "validation": {"**/scitail_1.0_dev.tsv": _SCITAIL},
-         "test": {"**/scitail_1.0_test.tsv": _SCITAIL}},
-        Hub("allenai/scitail", "tsv_format", {**_PREMISE, "label": "label"}),
+        transform="entailment",
+        labels=("entails", "neutral"),
+        metric="accuracy",
+        paper={"": 88.3},
+        folder="SciTail",
+        files={
+            "train": {"**/scitail_1.0_train.tsv": _read_scitail},
+            "validation": {"**/scitail_1.0_dev.tsv": _read_scitail},
+            "test": {"**/scitail_1.0_test.tsv": _read_scitail},
+        },
+        hub=HubCopy("allenai/scitail", "tsv_format", columns={**_PREMISE_AND_HYPOTHESIS, "label": "label"}),
     ),
     "race": Task(
-        "multiple_choice", ("A", "B", "C", "D"), "accuracy", {"": 59.0, "middle": 62.9, "high": 57.4}, "RACE",
-        {"train": {"train": read_race}, "validation": {"dev": read_race}, "test": {"test": read_race}},
-        Hub("ehovy/race", "all", {
-            "text": "article", "question": "question", "choices": "options", "label": "answer",
-            "group": lambda row: "middle" if row["example_id"].startswith("middle") else "high",
-        }),
+        transform="multiple_choice",
+        labels=("A", "B", "C", "D"),
+        metric="accuracy",
+        paper={"": 59.0, "middle": 62.9, "high": 57.4},
+        folder="RACE",
+        files={
+            "train": {"train": read_race},
+            "validation": {"dev": read_race},
+            "test": {"test": read_race},
+        },
+        hub=HubCopy(
+            "ehovy/race",
+            "all",
+            columns={
+                "text": "article",
+                "question": "question",
+                "choices": "options",
+                "label": "answer",
+                "group": _race_level,
+            },
+        ),
     ),
-    # The authors train on the 2016 validation file, and hold out 374 of its 1,871 stories with this seed.
     "story_cloze": Task(
-        "multiple_choice", ("1", "2"), "accuracy", {"": 86.5}, "StoryCloze",
-        {"train": {"*cloze_test_val*2016*.csv": read_story_cloze},
-         "test": {"*cloze_test_test*2016*.csv": read_story_cloze}},
-        held_out=(374 / 1871, 3535999445),
+        transform="multiple_choice",
+        labels=("1", "2"),
+        metric="accuracy",
+        paper={"": 86.5},
+        folder="StoryCloze",
+        files={
+            "train": {"*cloze_test_val*2016*.csv": read_story_cloze},
+            "test": {"*cloze_test_test*2016*.csv": read_story_cloze},
+        },
+        # The authors train on the 2016 validation file, and hold out 374 of its 1,871 stories with this seed.
+        held_out=HeldOut(share=374 / 1871, seed=3535999445),
     ),
 }
-# fmt: on
 GLUE = ("cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "qnli", "rte")
 
 
 def get_task(name: str) -> Task:
+    """Return the task of this name, or raise an error that lists the tasks."""
     if name not in TASKS:
         raise ValueError(f"There is no task {name!r}. The tasks are {', '.join(TASKS)}.")
     return TASKS[name]

@@ -1,72 +1,83 @@
-"""Loads a task, from its official download or from the Hub, into one layout."""
+"""Loads one of the paper's tasks, with the same columns from its official download as from the Hub."""
 
 import logging
 import math
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from datasets import ClassLabel, Dataset, DatasetDict, Value, load_dataset
 from sklearn.model_selection import train_test_split
 
-from .definitions import Hub, Task, get_task
-from .downloads import Rows
+from ..tables.table import PlacedRows, Row
+from .definitions import HeldOut, HubCopy, Reader, Task, get_task
 
 logger = logging.getLogger(__name__)
 
-_NO_GOLD_LABEL = ("-", -1)  # in the downloads, on the Hub
+_NO_GOLD_LABEL = ("-", -1)  # The downloads have the first, and the Hub has the second.
 
 
 def load_task(
     name: str, data_dir: str | os.PathLike[str] | None = None, splits: Collection[str] | None = None
 ) -> DatasetDict:
-    """A task's splits: `train`, `validation` and, where it exists, `test`. MNLI adds `*_mismatched`.
+    """Load a task's splits: `train`, `validation` and, where it exists, `test`. MNLI adds `*_mismatched`.
 
     The columns are `text`, then `text_pair` or `question` and `choices` as the transformation needs, and `label`. A
-    split whose labels are not public has no `label`. Elsewhere, rows without a gold label are dropped.
+    split whose labels are not public has no `label`. In the other splits, rows without a gold label are dropped.
 
     Args:
         data_dir: The official download's folder, or the folder that holds it. Without it, the Hub's copy is read.
-        splits: Read only these.
+        splits: Load only these.
     """
     task = get_task(name)
-    wanted = [
-        split for split in task.files if splits is None or split in splits or (task.held_out and split == "train")
-    ]
+    to_read = [split for split in task.files if splits is None or split in splits]
+    if task.held_out and "train" not in to_read:  # The validation split is drawn from the training file.
+        to_read.insert(0, "train")
+
     if data_dir is not None:
-        sources = _find_files(task, Path(data_dir).expanduser(), wanted)
+        rows_by_split = _read_download(task, Path(data_dir).expanduser(), to_read)
     elif task.hub is not None:
-        sources = _fetch(task.hub, wanted)
+        rows_by_split = _read_from_hub(task.hub, to_read)
     else:
         raise ValueError(
             f"The Hub has no copy of {name}. Request it from its authors, and pass its folder as --data_dir."
         )
 
-    data = DatasetDict({split: _build(task, f"{name} {split}", rows) for split, rows in sources.items()})
+    data = {split: _make_dataset(name, split, rows) for split, rows in rows_by_split.items()}
     if task.held_out:
-        share, seed = task.held_out
-        stories = data["train"]
-        parts = train_test_split(range(len(stories)), test_size=max(1, round(share * len(stories))), random_state=seed)
-        data["train"], data["validation"] = (stories.select(part) for part in parts)
+        data["train"], data["validation"] = _hold_out(data["train"], task.held_out)
     return DatasetDict({split: rows for split, rows in data.items() if splits is None or split in splits})
 
 
-def _find_files(task: Task, data_dir: Path, splits: list[str]) -> dict[str, Rows]:
-    folder = data_dir / task.folder if (data_dir / task.folder).is_dir() else data_dir
+def _read_download(task: Task, data_dir: Path, splits: list[str]) -> dict[str, PlacedRows]:
+    folder = data_dir / task.folder
+    if not folder.is_dir():
+        folder = data_dir
     if not folder.is_dir():
         raise FileNotFoundError(f"The data folder {folder} does not exist.")
-    sources = {}
+
+    rows_by_split = {}
     for split in splits:
-        found = (read(path) for pattern, read in task.files[split].items() for path in sorted(folder.glob(pattern)))
-        if (rows := next(found, None)) is not None:
-            sources[split] = rows
-        elif not split.startswith("test") or len(splits) == 1:
-            raise FileNotFoundError(f"{folder} has no {' or '.join(task.files[split])}, {task.folder}'s {split} data.")
-    return sources
+        rows = _read_first_match(folder, task.files[split])
+        is_optional = split.startswith("test") and len(splits) > 1
+        if rows is not None:
+            rows_by_split[split] = rows
+        elif not is_optional:
+            patterns = " or ".join(task.files[split])
+            raise FileNotFoundError(f"{folder} has no {patterns}, {task.folder}'s {split} data.")
+    return rows_by_split
 
 
-def _fetch(hub: Hub, splits: list[str]) -> dict[str, Rows]:
+def _read_first_match(folder: Path, readers: Mapping[str, Reader]) -> PlacedRows | None:
+    for pattern, read in readers.items():
+        paths = sorted(folder.glob(pattern))
+        if paths:
+            return read(paths[0])
+    return None
+
+
+def _read_from_hub(hub: HubCopy, splits: list[str]) -> dict[str, PlacedRows]:
     try:
         data = load_dataset(hub.path, hub.config)
     except OSError as error:
@@ -74,49 +85,67 @@ def _fetch(hub: Hub, splits: list[str]) -> dict[str, Rows]:
             f"Could not load {hub.path} from the Hub ({error}). Pass --data_dir to read a download."
         ) from error
 
-    def rows(split: str) -> Rows:
-        for number, row in enumerate(data[split]):
-            values = {ours: theirs(row) if callable(theirs) else row[theirs] for ours, theirs in hub.columns.items()}
-            yield f"{hub.path}, {split}, row {number}", values
+    def read_split(hub_split: str) -> PlacedRows:
+        for number, hub_row in enumerate(data[hub_split]):
+            row = {}
+            for name, source in hub.columns.items():
+                row[name] = source(hub_row) if callable(source) else hub_row[source]
+            yield f"{hub.path}, {hub_split}, row {number}", row
 
-    return {split: rows(hub.splits.get(split, split)) for split in splits}
+    return {split: read_split(hub.splits.get(split, split)) for split in splits}
 
 
-def _build(task: Task, title: str, source: Rows) -> Dataset:
-    try:
-        rows = list(source)
-    except UnicodeDecodeError as error:
-        raise ValueError(f"The {title} file is not UTF-8, as the official one is: {error}") from error
-    if not rows:
-        raise ValueError(f"The {title} data has no rows.")
-    labelled = [
-        row | {"label": _label(task, place, row["label"])}
-        for place, row in rows
-        if row.get("label", "-") not in _NO_GOLD_LABEL
-    ]
+def _make_dataset(name: str, split: str, placed_rows: PlacedRows) -> Dataset:
+    """Collect a split's rows, with numbers for their labels."""
+    task = get_task(name)
+    labelled: list[Row] = []
+    unlabelled: list[Row] = []
+    for place, row in placed_rows:
+        if "label" in row and row["label"] not in _NO_GOLD_LABEL:
+            row["label"] = _read_label(task, place, row["label"])
+            labelled.append(row)
+        else:
+            row.pop("label", None)
+            unlabelled.append(row)
+
     if not labelled:
-        if not title.partition(" ")[2].startswith("test"):
-            raise ValueError(f"The {title} data has no labels.")
-        return Dataset.from_list([{name: value for name, value in row.items() if name != "label"} for _, row in rows])
-    if len(labelled) < len(rows):
-        logger.warning(
-            f"{title}: dropped {len(rows) - len(labelled):,} of {len(rows):,} rows, which have no gold label."
-        )
+        if not unlabelled:
+            raise ValueError(f"The {name} {split} data has no rows.")
+        if not split.startswith("test"):
+            raise ValueError(f"The {name} {split} data has no labels.")
+        return Dataset.from_list(unlabelled)
+    if unlabelled:
+        total = len(labelled) + len(unlabelled)
+        logger.warning(f"{name} {split}: dropped {len(unlabelled):,} of {total:,} rows, which have no gold label.")
     feature = ClassLabel(names=list(task.labels)) if task.labels else Value("float32")
     return Dataset.from_list(labelled).cast_column("label", feature)
 
 
-def _label(task: Task, place: str, value: Any) -> int | float:
+def _read_label(task: Task, place: str, value: Any) -> int | float:
+    """Return a score, or the index of a class or choice. A class may be given by its name or by its index."""
     if task.labels is None:
-        try:
-            if math.isfinite(score := float(value)):
-                return score
-        except ValueError:
-            pass
-        raise ValueError(f"{place}: the score {value!r} is not a number.")
+        return _read_score(place, value)
     text = str(value).strip()
     if text in task.labels:
         return task.labels.index(text)
-    if not task.transformation.has_choices and text.isdecimal() and int(text) < len(task.labels):
+    is_index = text.isdecimal() and int(text) < len(task.labels)
+    if is_index and not task.transformation.has_choices:
         return int(text)
     raise ValueError(f"{place}: the label {value!r} is none of {', '.join(task.labels)}.")
+
+
+def _read_score(place: str, value: Any) -> float:
+    try:
+        score = float(value)
+    except ValueError:
+        score = math.nan
+    if not math.isfinite(score):
+        raise ValueError(f"{place}: the score {value!r} is not a number.")
+    return score
+
+
+def _hold_out(rows: Dataset, held_out: HeldOut) -> tuple[Dataset, Dataset]:
+    """Split rows into training and validation, with the same function of scikit-learn as the authors."""
+    count = max(1, round(held_out.share * len(rows)))
+    train, validation = train_test_split(range(len(rows)), test_size=count, random_state=held_out.seed)
+    return rows.select(train), rows.select(validation)

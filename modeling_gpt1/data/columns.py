@@ -1,0 +1,311 @@
+"""Finds the columns that hold a table's texts and labels, and reads a row's texts from them.
+
+A flag decides which column has a role. Without one, the column that the model was trained on does, and then a column
+with a usual name.
+"""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..support.interface import refuse
+from .labels import AnswerFormat, DecimalMark, Label, ProblemType, are_scores
+from .tables.cells import as_list, read_text, to_text
+from .tables.table import Row, Table, flag
+from .tables.usual_names import (
+    CHOICE_LIST_NAMES,
+    CONTEXT_NAMES,
+    LABEL_NAMES,
+    PAIR_NAMES,
+    ROW_NUMBER_NAMES,
+    TEXT_NAMES,
+    normalize_name,
+)
+from .transformations import TRANSFORMATIONS, Transformation
+
+Roles = dict[str, list[str]]  # The columns of each role, such as {"text": ["Review"], "label": ["Stars"]}.
+RowTexts = dict[str, Any]  # One row's text for each role. For "choices", it is a list.
+
+_OPTION_OF_ROLE = {"text_pair": "text_pair_column", "question": "question_column", "choices": "choice_columns"}
+_CHOICE_COLUMN = re.compile(r"(?P<prefix>choice|option|ending|answer|)(?P<position>\d+|[a-z])")
+
+_TRANSFORM_OF_PAIR = {
+    ("text", "text_pair"): "entailment",
+    ("premise", "hypothesis"): "entailment",
+    ("question1", "question2"): "similarity",
+    ("question", "sentence"): "entailment",
+}
+_ENTAILMENT_WORDS = ("entail", "contradict")
+_SIMILARITY_WORDS = ("similar", "duplicate", "paraphrase", "equivalent")
+_LABELS_TO_INSPECT = 1000
+
+
+@dataclass(frozen=True)
+class ColumnOptions:
+    """Which columns to use where their names are unusual, and how to read the labels."""
+
+    text_column: str | None = flag("the column of the text, premise, first sentence or context")
+    text_pair_column: str | None = flag("the column of a second text, such as a hypothesis or a title's body")
+    question_column: str | None = flag("the column of the question, in multiple choice")
+    choice_columns: Sequence[str] | None = flag("a column for each choice, or one column of lists")
+    label_column: str | None = flag("the column of the labels: names, integers, scores or lists")
+    label_separator: str | None = flag("the text between several labels in one cell, such as ;")
+    problem_type: ProblemType | None = flag("what the model predicts; default: infer it from the labels")
+    decimal: DecimalMark | None = flag("the decimal mark, for scores such as 3,800 that have two readings")
+    answer_format: AnswerFormat | None = flag("whether a label is its choice's text, letter or number")
+    skip_empty: bool | None = flag("false makes a row with no text or no label an error; default: skip it")
+
+
+# Finding columns
+
+
+def find_label_column(table: Table, options: ColumnOptions, known: Roles) -> str:
+    """Find the column of the labels. `known` has the columns that the model was trained on."""
+    usual = [*known.get("label", []), *LABEL_NAMES]
+    return _require_column(table, "--label_column", options.label_column, usual)
+
+
+def find_text_columns(
+    table: Table, transformation: Transformation, options: ColumnOptions, known: Roles, label: str | None = None
+) -> Roles:
+    """Find the columns of the texts that a transformation reads.
+
+    Args:
+        known: The columns that the model was trained on.
+        label: The column of the labels, which cannot be a text too.
+    """
+    for role, option in _OPTION_OF_ROLE.items():
+        if role not in transformation.all_roles:
+            refuse(f"does not apply to {transformation.name}", **{option: getattr(options, option)})
+
+    roles: Roles = {}
+    if "question" in transformation.all_roles:
+        roles.update(_find_question_and_context(table, transformation, options, known))
+    if "text_pair" in transformation.roles or "text_pair" in known or options.text_pair_column:
+        roles.update(_find_pair(table, options, known))
+    if not roles:
+        roles["text"] = [_find_single_text(table, options, known, label)]
+    if transformation.has_choices:
+        roles["choices"] = _find_choices(table, options, known, label)
+
+    columns = [column for names in roles.values() for column in names]
+    if label in columns:
+        raise ValueError(f"{table.name}: {label!r} is the label, so it cannot be a text too. Check the column flags.")
+    for column in columns:
+        if columns.count(column) > 1:
+            raise ValueError(f"{table.name}: {column!r} stands for two texts. Check the column flags.")
+    return roles
+
+
+def find_sentence_column(table: Table, given: str | None, option: str = "--text_column") -> str:
+    """Find the column of a table that is read as plain sentences. An only column may have any name."""
+    usual = table.columns if len(table.columns) == 1 else TEXT_NAMES
+    return _require_column(table, option, given, usual)
+
+
+def has_pair(table: Table, options: ColumnOptions) -> bool:
+    """Tell whether a flag or the columns' names show that each row has two texts."""
+    return bool(options.text_pair_column) or any(_has_columns(table, pair) for pair in PAIR_NAMES)
+
+
+def _find_single_text(table: Table, options: ColumnOptions, known: Roles, label: str | None) -> str:
+    usual = [*known.get("text", []), *TEXT_NAMES]
+    if label:
+        usual = [name for name in usual if normalize_name(name) != normalize_name(label)]
+        # If only one column is left beside the labels and the row numbers, it is the text.
+        others = [name for name in table.columns if name != label and normalize_name(name) not in ROW_NUMBER_NAMES]
+        if len(others) == 1:
+            usual += others
+    return _require_column(table, "--text_column", options.text_column, usual)
+
+
+def _find_pair(table: Table, options: ColumnOptions, known: Roles) -> Roles:
+    known_pairs = zip(known.get("text", []), known.get("text_pair", []), strict=False)
+    usual_pairs = [*known_pairs, *PAIR_NAMES]
+    complete_pairs = [pair for pair in usual_pairs if _has_columns(table, pair)]
+    pairs = complete_pairs or usual_pairs
+
+    usual_firsts = [first for first, _ in pairs]
+    if options.text_pair_column:
+        usual_firsts += TEXT_NAMES
+    first_column = _require_column(table, "--text_column", options.text_column, usual_firsts)
+
+    usual_seconds = [second for _, second in pairs if normalize_name(second) != normalize_name(first_column)]
+    second_column = _require_column(table, "--text_pair_column", options.text_pair_column, usual_seconds)
+    return {"text": [first_column], "text_pair": [second_column]}
+
+
+def _find_question_and_context(
+    table: Table, transformation: Transformation, options: ColumnOptions, known: Roles
+) -> Roles:
+    """Find the question and the text that it is about. If the question is optional, either one is enough."""
+    usual_questions = [*known.get("question", []), "question"]
+    usual_contexts = [*known.get("text", []), *CONTEXT_NAMES]
+    needs_both = "question" in transformation.roles
+    has_question = options.question_column or _find_column(table, usual_questions)
+    has_context = options.text_column or "text" in known or _find_column(table, usual_contexts)
+
+    roles = {}
+    if needs_both or has_question:
+        roles["question"] = [_require_column(table, "--question_column", options.question_column, usual_questions)]
+    if needs_both or has_context or not has_question:
+        roles["text"] = [_require_column(table, "--text_column", options.text_column, usual_contexts)]
+    if not needs_both and roles.get("question") == roles.get("text"):
+        del roles["question"]
+    return roles
+
+
+def _find_choices(table: Table, options: ColumnOptions, known: Roles, label: str | None) -> list[str]:
+    """Find a column for each choice, or else one column of lists."""
+    series = _find_choice_series(table, label)
+    known_names = known.get("choices", [])
+    if options.choice_columns:
+        names = list(options.choice_columns)
+    elif _has_columns(table, known_names) and not set(known_names) <= set(series):
+        names = known_names
+    else:
+        names = series  # It may have more choices than the model was trained on.
+    if not names:
+        return [_require_column(table, "--choice_columns", None, CHOICE_LIST_NAMES)]
+    return [_require_column(table, "--choice_columns", name, CHOICE_LIST_NAMES) for name in names]
+
+
+def _find_choice_series(table: Table, label: str | None) -> list[str]:
+    """Return the longest series of columns such as `choice1`, `choice2` or `A`, `B`, in order."""
+    series_by_prefix: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for column in table.columns:
+        match = _CHOICE_COLUMN.fullmatch(normalize_name(column))
+        if match and column != label:
+            position = match["position"].zfill(9)  # Now 2 sorts before 10.
+            series_by_prefix[match["prefix"]][position] = column
+    series = max(series_by_prefix.values(), key=len, default={})
+    if len(series) < 2:
+        return []
+    return [series[position] for position in sorted(series)]
+
+
+def _require_column(table: Table, option: str, given: str | None, usual: Sequence[str]) -> str:
+    """Find the column that an option names, or else one with a usual name. Raise if there is none."""
+    column = _find_column(table, [given] if given else usual)
+    if column is not None:
+        return column
+    role = option.removeprefix("--").partition("_column")[0]
+    wanted = f"column {given!r}" if given else f"{role} column"
+    header = [name[:40] for name in table.columns[:20]]
+    raise ValueError(
+        f"{table.name} has no {wanted}: its header is {header}. Name it with {option}. "
+        "If that is not the header, pass --skip_rows, --delimiter or --column_names."
+    )
+
+
+def _find_column(table: Table, names: Sequence[str]) -> str | None:
+    """Return the first of `names` that the table has, whatever its letter case and spaces."""
+    for name in names:
+        if name in table.columns:
+            return name
+        for column in table.columns:
+            if normalize_name(column) == normalize_name(name):
+                return column
+    return None
+
+
+def _has_columns(table: Table, names: Sequence[str]) -> bool:
+    return all(_find_column(table, [name]) for name in names)
+
+
+# Choosing the transformation
+
+
+def choose_transformation(table: Table, options: ColumnOptions) -> Transformation:
+    """Choose by the column flags, then by the columns' names, then by the labels. Raise if doubt remains."""
+    label_column = find_label_column(table, options, known={})
+    if options.choice_columns or options.question_column or options.answer_format:
+        name = "multiple_choice"
+    elif options.text_pair_column:
+        name = "classification"
+    elif _has_choices(table, label_column):
+        name = "multiple_choice"
+    elif options.text_column or not has_pair(table, options):
+        name = "classification"
+    else:
+        name = _choose_for_pair(table, label_column)
+    return TRANSFORMATIONS[name]
+
+
+def _has_choices(table: Table, label_column: str) -> bool:
+    has_question = bool(_find_column(table, ["question"]))
+    has_question_or_context = has_question or bool(_find_column(table, CONTEXT_NAMES))
+    series = _find_choice_series(table, label_column)
+    if not series:
+        return has_question_or_context and bool(_find_column(table, CHOICE_LIST_NAMES))
+    if normalize_name(series[0]).startswith(("choice", "option", "ending")):
+        return has_question_or_context
+    return has_question  # Names such as `x` and `y` are choices only beside a question.
+
+
+def _choose_for_pair(table: Table, label_column: str) -> str:
+    for pair, name in _TRANSFORM_OF_PAIR.items():
+        if _has_columns(table, pair):
+            return name
+
+    # Names such as `sentence1` and `sentence2` do not say whether the order matters, but the labels may.
+    rows = itertools.islice(table, _LABELS_TO_INSPECT)
+    labels = [Label(place, to_text(row.get(label_column)).strip()) for place, row in rows]
+    words = " ".join([label_column, *(label.text for label in labels)]).casefold()
+    if any(word in words for word in _ENTAILMENT_WORDS):
+        return "entailment"
+    if any(word in words for word in _SIMILARITY_WORDS) or are_scores(labels):
+        return "similarity"
+    raise ValueError(
+        f"{table.name} has two texts in a row. Pass --transform entailment if their order matters, "
+        "or --transform similarity if it does not."
+    )
+
+
+# Reading a row
+
+
+def read_texts(place: str, row: Row, roles: Roles) -> RowTexts:
+    """Read a row's texts, under the names of their roles."""
+    texts: RowTexts = {"text": ""}  # A question may come without a context.
+    for role, columns in roles.items():
+        if role == "choices":
+            texts[role] = _read_choices(place, row, columns)
+        elif role != "label":
+            texts[role] = read_text(place, columns[0], row.get(columns[0]))
+    return texts
+
+
+def _read_choices(place: str, row: Row, columns: list[str]) -> list[str | None]:
+    """Read a row's choices from their columns, or from the list in one column. An empty choice is `None`."""
+    if len(columns) == 1:
+        column = columns[0]
+        items = as_list(row.get(column) or [])
+        if items is None:
+            raise ValueError(f'{place}: {column!r} must hold a list of choices, such as ["yes", "no"].')
+        choices = [read_text(place, column, item) for item in items]
+    else:
+        choices = [read_text(place, column, row.get(column)) for column in columns]
+    return [choice if choice.strip() else None for choice in choices]
+
+
+def find_empty_column(texts: RowTexts, roles: Roles, transformation: Transformation) -> str | None:
+    """Return the column of a text that the transformation needs and that this row lacks, if there is one."""
+    for role in transformation.roles:
+        if _is_filled(texts, role):
+            continue
+        # An optional text, such as a question, can stand in for the main one.
+        if role == "text" and any(_is_filled(texts, other) for other in transformation.optional_roles):
+            continue
+        columns = roles.get(role) or roles["question"]
+        return columns[0]
+    return None
+
+
+def _is_filled(texts: RowTexts, role: str) -> bool:
+    if role == "choices":
+        return any(texts[role])
+    return bool(texts.get(role, "").strip())

@@ -1,0 +1,61 @@
+"""Chooses the files of a folder that make up its corpus."""
+
+import functools
+import logging
+from pathlib import Path
+
+from ..tables.readers import READERS
+from ..tables.text_files import format_suffix, full_suffix, is_compressed
+
+logger = logging.getLogger(__name__)
+
+_TEXT_SUFFIXES = (".txt", ".text")
+_MARKUP_SUFFIXES = (".md", ".rst")
+_PREFERRED_SUFFIXES = (*_TEXT_SUFFIXES, ".jsonl", ".ndjson", ".json", ".parquet")
+CORPUS_SUFFIXES = (*_TEXT_SUFFIXES, *READERS, *_MARKUP_SUFFIXES)
+
+
+def find_corpus_files(folder: Path) -> list[Path]:
+    """Return a folder's files of the likeliest kind. A catalogue or a README beside the books is skipped."""
+    paths = sorted(path for path in folder.rglob("*") if path.is_file() and not _is_hidden(path, folder))
+    for is_of_kind in (_is_usual_corpus_file, _is_table_or_compressed, _is_markup):
+        chosen = [path for path in paths if is_of_kind(path)]
+        if chosen:
+            skipped = [path for path in paths if not is_of_kind(path)]
+            _warn_of_skipped(folder, chosen, skipped)
+            return sorted(path.resolve() for path in chosen)
+    raise ValueError(f"The corpus is empty: no file in {folder} ends in one of {', '.join(CORPUS_SUFFIXES)}.")
+
+
+def _is_hidden(path: Path, folder: Path) -> bool:
+    return any(part.startswith(".") for part in path.relative_to(folder).parts)
+
+
+def _is_usual_corpus_file(path: Path) -> bool:
+    return path.suffix.lower() in _PREFERRED_SUFFIXES
+
+
+def _is_table_or_compressed(path: Path) -> bool:
+    suffix = format_suffix(path)
+    if not suffix:
+        return is_compressed(path)
+    return suffix in READERS or suffix in _TEXT_SUFFIXES
+
+
+def _is_markup(path: Path) -> bool:
+    return format_suffix(path) in _MARKUP_SUFFIXES
+
+
+def _warn_of_skipped(folder: Path, chosen: list[Path], skipped: list[Path]) -> None:
+    if not skipped:
+        return
+    kinds = " and ".join(sorted({full_suffix(path) for path in chosen}))
+    names = [str(path.relative_to(folder)) for path in skipped[:10]]
+    if len(skipped) > len(names):
+        names.append("...")
+    _warn_once(f"Reading only the {kinds} files in {folder}. Skipped {len(skipped):,}: {', '.join(names)}")
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    logger.warning(message)

@@ -1,0 +1,83 @@
+"""Reads a sheet of an Excel workbook with openpyxl."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property
+from typing import Any
+
+import openpyxl
+from openpyxl.utils.escape import unescape
+
+from .cells import Formula, to_text
+from .grids import TITLE_SEARCH_ROWS, GridRows, GridTable
+
+_FORMULA_TYPE = "f"
+_TEXT_TYPES = ("s", "str", "inlineStr")
+
+
+class ExcelTable(GridTable):
+    option_names = ("skip_rows", "column_names", "sheet")
+    allows_cells_beyond_header = True
+
+    def _grid_rows(self) -> GridRows:
+        # openpyxl gives either the formulas or their stored results. The first shows which cells should have a
+        # result. The second reading is lazy, so it starts only if the sheet has a formula.
+        rows_of_results = self._rows_of_cells(data_only=True)
+        for number, cells in self._rows_of_cells(data_only=False):
+            results = cells
+            if any(cell.data_type == _FORMULA_TYPE for cell in cells):
+                results = next(row for other_number, row in rows_of_results if other_number == number)
+            values = list(map(_cell_value, cells, results))
+            is_blank_line = all(value is None for value in values)
+            yield number, [] if is_blank_line else values
+
+    def _top_rows(self) -> list[list[str]]:
+        sheet_name = self._sheet_name
+        with self._open_sheets() as sheets:
+            rows = sheets[sheet_name].iter_rows(max_row=TITLE_SEARCH_ROWS, values_only=True)
+            return [[to_text(value) for value in row] for row in rows]
+
+    def _rows_of_cells(self, data_only: bool) -> GridRows:
+        sheet_name = self._sheet_name
+        first_row = self._rows_above_header + 1
+        with self._open_sheets(data_only) as sheets:
+            yield from enumerate(sheets[sheet_name].iter_rows(min_row=first_row), start=first_row)
+
+    @cached_property
+    def _sheet_name(self) -> str:
+        """Choose the sheet that the options name, or else the only one that is not empty."""
+        with self._open_sheets() as sheets:
+            filled = [name for name, sheet in sheets.items() if _has_values(sheet)]
+        if self.options.sheet in sheets:
+            return self.options.sheet
+        candidates = filled or list(sheets)[:1]
+        if self.options.sheet is None and len(candidates) == 1:
+            return candidates[0]
+        raise ValueError(f"{self.name} has the sheets {list(sheets)}. Choose one with --sheet.")
+
+    @contextmanager
+    def _open_sheets(self, data_only: bool = False) -> Iterator[dict[str, Any]]:
+        with self.path.open("rb") as file:
+            try:
+                with closing(openpyxl.load_workbook(file, read_only=True, data_only=data_only)) as book:
+                    for sheet in book.worksheets:
+                        sheet.reset_dimensions()  # Some programs store a wrong size, which would hide rows.
+                    yield {sheet.title: sheet for sheet in book.worksheets}
+            except Exception as error:  # openpyxl lets through whatever its zip and XML parsers raise.
+                raise ValueError(f"{self.name} is not a valid {self.path.suffix} file: {error}") from error
+
+
+def _has_values(sheet: Any) -> bool:
+    return any(any(row) for row in sheet.iter_rows(values_only=True))
+
+
+def _cell_value(cell: Any, result: Any) -> Any:
+    """Return a cell's value. `result` is the same cell, with a formula's stored result in the formula's place."""
+    if result.data_type in _TEXT_TYPES:
+        # openpyxl leaves in escapes such as `_x000D_`. Each is a UTF-16 unit, so two may make one character.
+        units = unescape(result.value or "").encode("utf-16", "surrogatepass")
+        return units.decode("utf-16", "surrogatepass")
+    if cell.data_type == _FORMULA_TYPE and result.value is None:
+        formula = getattr(cell.value, "text", cell.value)  # An array formula is an object that holds its text.
+        return Formula(str(formula))
+    return result.value
