@@ -34,7 +34,6 @@ def plot_confusion(labels: np.ndarray, predictions: np.ndarray, names: Sequence[
         include_values=has_few_classes,
         values_format="d",
         colorbar=not has_few_classes,
-        im_kw={"vmin": 0},
     )
 
     if has_few_classes:
