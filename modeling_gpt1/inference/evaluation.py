@@ -16,13 +16,14 @@ from datasets import Dataset, DatasetDict
 from tqdm.auto import tqdm
 from transformers.trainer_utils import speed_metrics
 
+from ..data.columns import ColumnOptions
 from ..data.keywords import LabelKeywords
-from ..data.tables.columns import ColumnOptions
-from ..data.tables.labelled import Rows, Target, load_labelled_table
-from ..data.tables.readers import Table, TableOptions, check_heeded, open_table
+from ..data.labels import Target
+from ..data.tables import Table, TableOptions, TableSource, check_options_apply, open_table
 from ..data.task_data import TaskData
 from ..data.tasks.definitions import get_task
 from ..data.transformations import SCORES, Transform
+from ..data.user_data import load_labelled_table
 from ..loading.models import Model
 from ..metrics.results import RESULTS, files_of, write_split
 from ..metrics.split_scores import prefix_of, score_split
@@ -39,7 +40,7 @@ _ROWS_PER_CHUNK = 4096
 @subcommand(ColumnOptions, TableOptions, validation_file="input_file")
 def evaluate(
     model: Model,
-    input_file: Rows | None = None,
+    input_file: TableSource | None = None,
     *,
     task: str | None = None,
     data_dir: PathLike | None = None,
@@ -75,7 +76,7 @@ def evaluate(
         refuse("goes with --task", data_dir=data_dir, split=split)
     else:
         refuse("has no part in a --task, which has its own", transform=transform, **asdict(column_options))
-        check_heeded(table_options, [])
+        check_options_apply(table_options, [])
 
     output = nullcontext() if output_dir is None else claim(output_dir, [input_file])
     with output as folder:
@@ -84,7 +85,7 @@ def evaluate(
 
         if task is None:
             table = open_table(input_file, table_options, "the input")
-            check_heeded(table_options, [table])
+            check_options_apply(table_options, [table])
             head = Head.load(model, transform)
             data = _load_table(table, head, column_options)
         else:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..data.columns import ColumnOptions, Roles, has_pair
 from ..data.encoders import count_tokens
-from ..data.tables.columns import ColumnOptions, Roles, has_pair
-from ..data.tables.readers import Table
+from ..data.tables import Table
 from ..data.transformations import ONE_CLASS, SCORES, TRANSFORMATIONS, Transformation
 from ..loading.models import Model, find_head_class, load_head
 from ..model.architecture_gpt1 import GPT1ForMultipleChoice

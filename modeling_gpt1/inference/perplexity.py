@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 from ..data.corpus.sources import CorpusSource
 from ..data.encoders import bare_ids
 from ..data.keywords import CorpusKeywords
-from ..data.tables.labelled import Rows
+from ..data.tables import TableSource
 from ..loading.models import Model, load_language_model
 from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
@@ -26,7 +26,7 @@ _WINDOWS_PER_BATCH = 8
 
 @subcommand(CorpusSource, input_file="corpus")
 def perplexity(
-    corpus: Rows | Sequence[str],
+    corpus: TableSource | Sequence[str],
     *,
     model: Model = RELEASED_MODEL,
     stride: Positive | None = None,

@@ -9,11 +9,20 @@ import pandas as pd
 import pyarrow as pa
 from datasets import Dataset
 
+from ..data.columns import ColumnOptions
 from ..data.keywords import ColumnKeywords
-from ..data.tables.columns import ColumnOptions
-from ..data.tables.labelled import PROBLEM_TYPES, Rows, is_texts
-from ..data.tables.readers import Row, Table, TableOptions, check_heeded, open_table
-from ..data.tables.writers import check_writable, write_table
+from ..data.labels import PROBLEM_TYPES
+from ..data.tables import (
+    Row,
+    Table,
+    TableOptions,
+    TableSource,
+    check_options_apply,
+    check_writable,
+    is_list_of_texts,
+    open_table,
+    write_table,
+)
 from ..data.transformations import Transform
 from ..loading.models import Model
 from ..support.interface import PathLike, Positive, pick, refuse, subcommand
@@ -27,7 +36,7 @@ from .predictor import _ROWS_PER_CHUNK, Predictor  # noqa: F401
 @subcommand(ColumnOptions, TableOptions, batch_size="per_device_eval_batch_size")
 def predict(
     model: Model,
-    input_file: Rows | Sequence[str] | Sequence[tuple[str, str]],
+    input_file: TableSource | Sequence[str] | Sequence[tuple[str, str]],
     output_file: PathLike | None = None,
     *,
     output_prefix: str = "",
@@ -58,7 +67,7 @@ def predict(
     if output:
         check_writable(output)
         check_output_file(output, [input_file])
-    has_plain_texts = is_texts(input_file)
+    has_plain_texts = is_list_of_texts(input_file)
 
     head = Head.load(model, transform)
     if column_options.problem_type and PROBLEM_TYPES[column_options.problem_type] != head.problem_type:
@@ -69,7 +78,7 @@ def predict(
         table, column_options = _open_texts(input_file, head)
     else:
         table = open_table(input_file, table_options, "the input")
-        check_heeded(table_options, [table])
+        check_options_apply(table_options, [table])
 
     predictor = Predictor(head, table, column_options, per_device_eval_batch_size, output_prefix)
     if output:
@@ -78,7 +87,7 @@ def predict(
 
 
 def _refuse_table_options(column_options: ColumnOptions, table_options: TableOptions) -> None:
-    check_heeded(table_options, [])
+    check_options_apply(table_options, [])
     about_columns = replace(column_options, problem_type=None)
     refuse("is for tables, and these are plain texts", **asdict(about_columns))
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from tqdm.auto import tqdm
 
-from ..data.tables.columns import ColumnOptions, empty_column, find_label, find_texts, read_texts
-from ..data.tables.labels import choice_names
-from ..data.tables.readers import Row, Table
+from ..data.columns import ColumnOptions, RowTexts, find_empty_column, find_label_column, find_text_columns, read_texts
+from ..data.labels import choice_names
+from ..data.tables import Row, Table
 from ..metrics.problems import make_problem
 from .head import Head
 
@@ -23,7 +23,7 @@ _NEW_CELLS_PER_CHUNK = 2**21
 
 class _Example(NamedTuple):
     row: Row
-    texts: dict[str, Any]  # By role, such as `text` and `text_pair`.
+    texts: RowTexts
     is_empty: bool
 
 
@@ -42,8 +42,8 @@ class Predictor:
         self.table = table
         self.batch_size = batch_size
         self.transformation = head.transformation(table, options)
-        label_column = find_label(table, options, {}) if options.label_column else None
-        self.roles = find_texts(table, self.transformation, options, head.columns, label_column)
+        label_column = find_label_column(table, options, {}) if options.label_column else None
+        self.roles = find_text_columns(table, self.transformation, options, head.columns, label_column)
 
         # Reading the table once beforehand also finds a broken row before the model does any work.
         self.num_rows = 0
@@ -91,7 +91,7 @@ class Predictor:
     def _examples(self) -> Iterator[_Example]:
         for place, row in self.table.all_rows():
             texts = read_texts(place, row, self.roles)
-            is_empty = empty_column(texts, self.roles, self.transformation) is not None
+            is_empty = find_empty_column(texts, self.roles, self.transformation) is not None
             yield _Example(row, texts, is_empty)
 
     def _chunks(self) -> Iterator[list[_Example]]:
@@ -107,7 +107,7 @@ class Predictor:
                 characters = 0
         yield chunk
 
-    def _predict(self, texts: list[dict[str, Any]], on_batch: Callable[[int], Any]) -> Iterator[Row]:
+    def _predict(self, texts: list[RowTexts], on_batch: Callable[[int], Any]) -> Iterator[Row]:
         """Encode some rows' texts, run the model, and yield each row's new cells."""
         if not texts:
             return

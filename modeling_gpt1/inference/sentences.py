@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from ..data.tables.columns import find_text, read_texts
-from ..data.tables.labelled import is_texts
-from ..data.tables.readers import Row, Table, TableOptions, check_heeded, open_table
+from ..data.columns import find_sentence_column, read_texts
+from ..data.tables import Row, Table, TableOptions, check_options_apply, is_list_of_texts, open_table
 from ..data.tables.text_files import format_suffix, open_text
 
 _TEXT_SUFFIXES = (".txt", ".text", "")
@@ -28,9 +27,9 @@ def read_sentences(
 ) -> tuple[list[Sentence], list[pa.Field]]:
     """Return the rows that have a sentence, and the table's other columns."""
     table = _open(source, options, names_columns=bool(text_column or text_pair_column))
-    roles = {"text": [find_text(table, text_column)]}
+    roles = {"text": [find_sentence_column(table, text_column)]}
     if text_pair_column:
-        roles["text_pair"] = [find_text(table, text_pair_column, "--text_pair_column")]
+        roles["text_pair"] = [find_sentence_column(table, text_pair_column, "--text_pair_column")]
         if roles["text"] == roles["text_pair"]:
             raise ValueError("--text_pair_column is the first sentences' column too. Pass --text_column.")
 
@@ -50,14 +49,14 @@ def read_sentences(
 
 def _open(source: Any, options: TableOptions, names_columns: bool) -> Table:
     """Open any input as a table. A text file has a sentence on each line, unless a flag implies columns."""
-    if is_texts(source):
+    if is_list_of_texts(source):
         source = [{"sentence": text} for text in source]
     elif _is_text_file(source) and not names_columns and not options.delimiter:
         with open_text(Path(source).expanduser(), options.encoding) as file:
             source = [{"sentence": line} for line in file.read().split("\n")]
         options = replace(options, encoding=None)
     table = open_table(source, options, "the input")
-    check_heeded(options, [table])
+    check_options_apply(options, [table])
     return table
 
 

@@ -9,9 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ..data.keywords import TableKeywords
-from ..data.tables.labelled import Rows
-from ..data.tables.readers import Row, TableOptions
-from ..data.tables.writers import check_writable, write_table
+from ..data.tables import Row, TableOptions, TableSource, check_writable, write_table
 from ..loading.models import Model, load_language_model
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..support.interface import PathLike, pick, refuse, subcommand
@@ -36,7 +34,7 @@ _COLUMNS = {
 
 @subcommand(TableOptions)
 def surprisal(
-    input_file: Rows | Sequence[str],
+    input_file: TableSource | Sequence[str],
     output_file: PathLike | None = None,
     *,
     model: Model = RELEASED_MODEL,

@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from ..data.tables.readers import Row
-from ..data.tables.writers import write_table
+from ..data.tables import Row, write_table
 from ..data.task_data import TEXT_ROLES, TaskData
 from ..data.transformations import ONE_CLASS, SCORES
 from ..support.outputs import LEDGER, LOCK, OutputFolder
