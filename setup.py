@@ -26,12 +26,12 @@ setup(
     python_requires=">=3.11",
     packages=find_packages(include=["modeling_gpt1*"]),
     package_data={"modeling_gpt1": ["py.typed", "configs/*.json", "tour/*.csv"]},
-    # docs/versions.md says what sets the floors of torch and the Hugging Face libraries, and how they are tested.
+    # `make test-oldest` tests the floors of the Hugging Face libraries.
     install_requires=[
         "accelerate>=1.10,<2",
         "beautifulsoup4>=4.12",
         "datasets>=4,<6",
-        "docstring_parser>=0.16",
+        "docstring_parser>=0.18",
         "evaluate>=0.4.6,<1",
         "filelock>=3.12",
         "huggingface_hub>=1.5,<3",

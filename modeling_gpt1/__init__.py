@@ -76,6 +76,7 @@ _MODULES = {
     "zero_shot": "analysis.zero_shot",
 }
 
+# Type checkers and editors see the functions themselves, and no `__getattr__` that would allow any name.
 if TYPE_CHECKING:
     from .analysis.experiments import ablate, reproduce, transfer
     from .analysis.zero_shot import zero_shot
@@ -95,7 +96,8 @@ else:
     def __getattr__(name: str) -> Any:
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)
+        module = importlib.import_module(f".{_MODULES[name]}", __name__)
+        return getattr(module, name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *_MODULES})

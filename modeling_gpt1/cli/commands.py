@@ -1,4 +1,4 @@
-"""The subcommands. Each calls the public function of its name with the parsed flags, and prints the result."""
+"""The subcommands. Each calls the public function of its name, and prints the result."""
 
 import json
 import os
@@ -22,7 +22,7 @@ class Subcommand:
         summary: Its line in `gpt1 --help`.
         run: Calls the function with the flags, and prints.
         examples: The arguments of the command lines that its own --help shows.
-        words: What --help calls the arguments that have no flag, if it takes any. `run` gets them as `words`.
+        words: What --help calls the arguments that have no flag, if any. `run` gets them as `words`.
         words_replace: The flag in whose place those words stand.
     """
 

@@ -12,8 +12,8 @@ SECTION_OF_OPTION_CLASS = {
     "TableOptions": "reading a table",
     "CorpusSource": "reading a corpus",
 }
-# Of transformers' hundred training arguments, these are shown. Each has its placeholder and its help, in which
-# `{}` stands for the default.
+# Of transformers' hundred training arguments, these are shown. Each has its placeholder and its help,
+# in which `{}` stands for the default.
 COMMON_TRAINING_FLAGS = {
     "learning_rate": ("X", "at its peak; default: by the recipe; the paper's is {}"),
     "num_train_epochs": ("X", "default: by the recipe; the paper's is {}"),

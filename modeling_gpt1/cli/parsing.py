@@ -26,7 +26,9 @@ def parse(subcommand: Subcommand, argv: list[str]) -> dict[str, Any]:
     keywords = parser.parse_given(argv)
     if "settings" in keywords:
         settings = _read_settings(subcommand, keywords.pop("settings"))
-        keywords = settings | keywords
+        if "words" in keywords:
+            settings.pop(subcommand.words_replace, None)
+        keywords = settings | keywords  # What was typed overrides the file.
 
     given = set(keywords)
     if "words" in given:
@@ -64,7 +66,8 @@ class _Parser(HfArgumentParser):
             allow_abbrev=False,
         )
         for flag in self.switches:
-            self.add_argument(f"--{flag.name}", action=argparse.BooleanOptionalAction, help=_escape(flag.help))
+            help = _escape(flag.help)
+            self.add_argument(f"--{flag.name}", action=argparse.BooleanOptionalAction, help=help)
         self.add_argument("--settings", type=Path, metavar="FILE", help=SETTINGS_HELP)
         if subcommand.words:
             self.add_argument("words", nargs="*", metavar=subcommand.words)

@@ -49,7 +49,7 @@ class ValueType:
         return cls(origin or annotation)
 
     def check(self, name: str, value: Any) -> Any:
-        """Return the value of the keyword `name` in its plain form, or raise. One value stands for a list of it."""
+        """Return a keyword's value in its plain form, or raise. One value stands for a list of it."""
         if value is None and self.is_optional:
             return None
         if not self.is_list:

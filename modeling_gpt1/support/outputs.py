@@ -1,7 +1,7 @@
 """Guards what a command writes: a folder has one writer at a time, and only our own files are replaced.
 
-A file is ours if it has the hash that we recorded on writing it. For an --output_dir the hashes are in a ledger in
-that folder. For an --output_file the hash is in the cache.
+A file is ours if it has the hash that we recorded on writing it. For an --output_dir the hashes are in
+a ledger in that folder. For an --output_file the hash is in the cache.
 """
 
 import hashlib
@@ -220,7 +220,7 @@ def check_output_file(path: Path, inputs: Iterable[Any]) -> None:
 
 
 def note_output_file(path: Path) -> None:
-    """Record the hash of an --output_file, so that a later command may replace it unless it has been edited."""
+    """Record the hash of an --output_file, so that a later command may replace it if it is unedited."""
     with suppress(OSError):  # With no record, the file is never replaced.
         _hash_file(path).write_text(_hash(path))
 

@@ -79,8 +79,8 @@ def test_settings_are_read_as_if_typed_and_typed_flags_override_them(tmp_path):
     }
 
 
-def test_settings_can_set_switches_and_required_flags(tmp_path):
-    (tmp_path / "upload.yaml").write_text("repo_id: a/b\nprivate: false\ndry_run: yes")
+def test_settings_can_set_switches_and_typed_words_override_them(tmp_path):
+    (tmp_path / "upload.yaml").write_text("checkpoint: old\nrepo_id: a/b\nprivate: false\ndry_run: yes")
     expected = {"repo_id": "a/b", "private": False, "dry_run": True, "words": ["out"]}
     assert keywords(f"upload out --settings {tmp_path}/upload.yaml") == expected
 
