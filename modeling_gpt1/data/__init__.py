@@ -1,11 +1,12 @@
 """Turns users' tables, the paper's tasks and pre-training corpora into token ids.
 
-A row of a CSV file goes one way, and `load_user_data` in user_data.py takes it through the first three steps:
+A row of a CSV file goes one way. `load_user_data`, in user_data.py, takes it through the first three steps.
 
 1. `open_table` reads it as a dict of cells: `{"Review": "Great fun", "Sentiment": "good"}`.
 2. columns.py gives the cells their roles: `{"text": "Great fun"}`, and the label `"good"`.
-3. labels.py makes a number of the label. The row is now in a `TaskData`, as the rows of the paper's tasks are.
-4. `TaskData.encode` has the row's `Transformation` make `input_ids` of its texts: `<start> great fun <extract>`.
+3. labels.py makes a number of the label. The row is now in a `TaskData` (task_data.py).
+4. `TaskData.encode` gives its texts to a `Transformation` (transformations.py), which makes `input_ids` of
+   them: `<start> great fun <extract>`.
 5. Trainer pads the rows with `Transformation.collator`, and passes each batch to the model, whose class is
    `Transformation.head`. Its `forward` computes the loss from the logits and the labels.
 

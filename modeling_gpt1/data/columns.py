@@ -1,7 +1,7 @@
 """Finds the columns that hold a table's texts and labels, and reads a row's texts from them.
 
-A flag decides which column has a role. Without one, the column that the model was trained on does, and then a column
-with a usual name.
+A flag decides which column has a role. Without one, the column that the model was trained on does, and then
+a column with a usual name.
 """
 
 import itertools
@@ -29,7 +29,11 @@ from .transformations import TRANSFORMATIONS, Transformation
 Roles = dict[str, list[str]]  # The columns of each role, such as {"text": ["Review"], "label": ["Stars"]}.
 RowTexts = dict[str, Any]  # One row's text for each role. For "choices", it is a list.
 
-_OPTION_OF_ROLE = {"text_pair": "text_pair_column", "question": "question_column", "choices": "choice_columns"}
+_OPTION_OF_ROLE = {
+    "text_pair": "text_pair_column",
+    "question": "question_column",
+    "choices": "choice_columns",
+}
 _CHOICE_COLUMN = re.compile(r"(?P<prefix>choice|option|ending|answer|)(?P<position>\d+|[a-z])")
 
 _TRANSFORM_OF_PAIR = {
@@ -48,7 +52,7 @@ class ColumnOptions:
     """Which columns to use where their names are unusual, and how to read the labels."""
 
     text_column: str | None = flag("the column of the text, premise, first sentence or context")
-    text_pair_column: str | None = flag("the column of a second text, such as a hypothesis or a title's body")
+    text_pair_column: str | None = flag("the column of a second text, such as a hypothesis")
     question_column: str | None = flag("the column of the question, in multiple choice")
     choice_columns: Sequence[str] | None = flag("a column for each choice, or one column of lists")
     label_column: str | None = flag("the column of the labels: names, integers, scores or lists")
@@ -69,7 +73,11 @@ def find_label_column(table: Table, options: ColumnOptions, known: Roles) -> str
 
 
 def find_text_columns(
-    table: Table, transformation: Transformation, options: ColumnOptions, known: Roles, label: str | None = None
+    table: Table,
+    transformation: Transformation,
+    options: ColumnOptions,
+    known: Roles,
+    label: str | None = None,
 ) -> Roles:
     """Find the columns of the texts that a transformation reads.
 
@@ -116,10 +124,14 @@ def _find_single_text(table: Table, options: ColumnOptions, known: Roles, label:
     if label:
         usual = [name for name in usual if normalize_name(name) != normalize_name(label)]
         # If only one column is left beside the labels and the row numbers, it is the text.
-        others = [name for name in table.columns if name != label and normalize_name(name) not in ROW_NUMBER_NAMES]
+        others = [name for name in table.columns if name != label and not _is_row_number(name)]
         if len(others) == 1:
             usual += others
     return _require_column(table, "--text_column", options.text_column, usual)
+
+
+def _is_row_number(column: str) -> bool:
+    return normalize_name(column) in ROW_NUMBER_NAMES
 
 
 def _find_pair(table: Table, options: ColumnOptions, known: Roles) -> Roles:
@@ -150,7 +162,8 @@ def _find_question_and_context(
 
     roles = {}
     if needs_both or has_question:
-        roles["question"] = [_require_column(table, "--question_column", options.question_column, usual_questions)]
+        question = _require_column(table, "--question_column", options.question_column, usual_questions)
+        roles["question"] = [question]
     if needs_both or has_context or not has_question:
         roles["text"] = [_require_column(table, "--text_column", options.text_column, usual_contexts)]
     if not needs_both and roles.get("question") == roles.get("text"):

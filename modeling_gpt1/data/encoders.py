@@ -1,7 +1,7 @@
 """Turns texts into token ids, framed by the paper's task tokens `<start>`, `<delim>` and `<extract>`.
 
-Each encoder takes lists, as `Dataset.map(batched=True)` gives them. It truncates texts at their ends so that an example
-fits `max_length`, which by default is the tokenizer's `model_max_length`.
+Each encoder takes lists, as `Dataset.map(batched=True)` gives them. It truncates texts at their ends so
+that an example fits `max_length`, which by default is the tokenizer's `model_max_length`.
 """
 
 from collections.abc import Sequence
@@ -26,26 +26,43 @@ def _full_mask(ids: list[Any]) -> list[Any]:
     return [1] * len(ids)
 
 
-def encode_classification(tokenizer: GPT1Tokenizer, texts: Sequence[str], *, max_length: int | None = None) -> Encoded:
+def encode_classification(
+    tokenizer: GPT1Tokenizer,
+    texts: Sequence[str],
+    *,
+    max_length: int | None = None,
+) -> Encoded:
     """Encode each text as `<start> text <extract>`."""
     return encode_texts(tokenizer, texts, max_length=max_length)
 
 
 def encode_entailment(
-    tokenizer: GPT1Tokenizer, premises: Sequence[str], hypotheses: Sequence[str], *, max_length: int | None = None
+    tokenizer: GPT1Tokenizer,
+    premises: Sequence[str],
+    hypotheses: Sequence[str],
+    *,
+    max_length: int | None = None,
 ) -> Encoded:
-    """Encode each pair as `<start> premise <delim> hypothesis <extract>`. The longer text is truncated first."""
+    """Encode each pair as `<start> premise <delim> hypothesis <extract>`, cutting the longer text first."""
     return encode_texts(tokenizer, premises, hypotheses, max_length=max_length)
 
 
 def encode_similarity(
-    tokenizer: GPT1Tokenizer, first: Sequence[str], second: Sequence[str], *, max_length: int | None = None
+    tokenizer: GPT1Tokenizer,
+    first: Sequence[str],
+    second: Sequence[str],
+    *,
+    max_length: int | None = None,
 ) -> Encoded:
     """Encode each pair as `<start> a <delim> b <extract>`. A symmetric model adds the other order itself."""
     return encode_texts(tokenizer, first, second, max_length=max_length)
 
 
-def encode_texts(tokenizer: GPT1Tokenizer, *columns: Sequence[str], max_length: int | None = None) -> Encoded:
+def encode_texts(
+    tokenizer: GPT1Tokenizer,
+    *columns: Sequence[str],
+    max_length: int | None = None,
+) -> Encoded:
     """Encode each example as `<start> first <delim> second <extract>`, with one text from each column.
 
     The longest texts are truncated to one length, so the order of the columns does not change what is cut.
@@ -74,12 +91,13 @@ def encode_multiple_choice(
 ) -> Encoded:
     """Encode each choice as `<start> context question <delim> choice <extract>`.
 
-    Only the context is truncated, and equally for all of an example's choices. A missing choice (`None`) gets an
-    empty row.
+    Only the context is truncated, and equally for all of an example's choices. A missing choice (`None`)
+    gets an empty row.
 
     Args:
-        num_choices: The number of rows for each example; by default, the most choices that any here has. Give it
-            if that varies and you encode in batches, because transformers' collator needs it equal throughout.
+        num_choices: The number of rows for each example; by default, the most choices that any here has.
+            Give it if that varies and you encode in batches, because transformers' collator needs it equal
+            throughout.
     """
     room = _room_for_texts(tokenizer, max_length, num_texts=2)
     num_choices = _check_choices(choices, num_choices)
@@ -93,7 +111,8 @@ def encode_multiple_choice(
     task_tokens = _TaskTokens(tokenizer)
     input_ids = []
     truncated = []
-    for context_ids, question_ids, own_choices in zip(all_context_ids, all_question_ids, choices, strict=True):
+    examples = zip(all_context_ids, all_question_ids, choices, strict=True)
+    for context_ids, question_ids, own_choices in examples:
         choice_ids = [None if choice is None else next(remaining_choice_ids) for choice in own_choices]
         needed = len(question_ids) + max(len(ids) for ids in choice_ids if ids is not None)
         if needed > room:
@@ -132,7 +151,7 @@ def bare_ids(tokenizer: GPT1Tokenizer, texts: Sequence[str]) -> list[list[int]]:
 
 
 def _leading_ids(tokenizer: GPT1Tokenizer, texts: Sequence[str], room: int) -> list[list[int]]:
-    """Return at least the first `room + 1` ids of each text, without tokenizing a whole novel in one cell."""
+    """Return at least the first `room + 1` ids of each text, without tokenizing all of a very long one."""
     if isinstance(texts, str):
         raise TypeError("Pass a list of texts, not one text.")
     most_characters = _AMPLE_CHARACTERS_PER_TOKEN * room
@@ -195,7 +214,7 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
 
 
 def count_tokens(input_ids: list[Any]) -> int:
-    """Count the tokens that a head computes for one example. What a choice shares with the first counts once."""
+    """Count the tokens that a head computes for one example. The choices' shared prefix counts once."""
     if not isinstance(input_ids[0], list):
         return len(input_ids)
     first, *others = input_ids

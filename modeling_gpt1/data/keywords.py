@@ -1,7 +1,8 @@
 """Shows editors and type checkers the keywords of the functions that read tables and corpora.
 
-A function takes them as `**options: Unpack[...]`, and builds `TableOptions`, `ColumnOptions` or `CorpusSource` from
-them. Those dataclasses hold each keyword's default and help, and a test checks that the two agree.
+A function takes them as `**options: Unpack[...]`, and builds `TableOptions`, `ColumnOptions` or
+`CorpusSource` from them. Those dataclasses hold each keyword's default and help, and a test checks that the
+two agree.
 """
 
 from collections.abc import Sequence

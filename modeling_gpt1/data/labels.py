@@ -1,4 +1,4 @@
-"""Turns labels, as they were typed, into numbers: classes, scores, sets of labels or the positions of choices.
+"""Turns labels into numbers: classes, scores, sets of labels or the positions of choices.
 
 The whole column decides what a label means. `2` is a class beside `1`, and a score beside `1.5`.
 """
@@ -29,7 +29,8 @@ MOST_CLASSES = 20_000
 MOST_LABELS = 1_000  # If a row may have several labels, every row stores a number for each.
 
 _NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?")
-_WHOLE_NUMBER = re.compile(r"([+-]?\d{1,99})(?:\.0*|,0{1,2})?")  # A program that reads classes as floats saves 1.0.
+# A program that reads classes as floats saves 1.0.
+_WHOLE_NUMBER = re.compile(r"([+-]?\d{1,99})(?:\.0*|,0{1,2})?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 _SPREADSHEET_ERRORS = {
@@ -48,7 +49,7 @@ _WORDS_FOR_NO_NUMBER = {"na", "n/a", "nan", "<na>", "null"}
 
 
 class Label(NamedTuple):
-    """A row's label as text. `choices` are the row's own, and `parts` are the labels in a cell that has several."""
+    """A row's label as text, with the row's `choices`. A cell with several labels has them as `parts`."""
 
     place: str
     text: str
@@ -137,7 +138,8 @@ def find_target(
 def read_classes(labels: Sequence[Label], names: Sequence[str], are_parts: bool = False) -> list[int]:
     """Return each label's index in `names`.
 
-    Where no name is a number, a label may be the index itself, unless it is one of several in a cell (`are_parts`).
+    Where no name is a number, a label may be the index itself, unless it is one of several in a cell
+    (`are_parts`).
     """
     # Of the keys that are equal, the later one is the better match.
     index_of: dict[str, int] = {}
@@ -180,14 +182,14 @@ def _find_class_names(labels: Sequence[Label], limit: int) -> tuple[str, ...]:
 
 
 def _spelling(label: Label) -> str:
-    """Return a label's text without what programs add: the `.0` of a whole number, and decomposed accents."""
+    """Return a label's text without the `.0` of a whole number, and with its accents composed."""
     if whole_number := _WHOLE_NUMBER.fullmatch(label.text):
         return whole_number[1]
     return unicodedata.normalize("NFC", label.text)
 
 
 def _class_key(spelling: str) -> str:
-    """Return one key for all spellings of a class, such as `1`, `01` and `+1`, or `good`, `Good` and `good.`."""
+    """Return one key for all spellings of a class: `1`, `01` and `+1`, or `good`, `Good` and `good.`."""
     if _NUMBER.fullmatch(spelling):
         is_integer = _WHOLE_NUMBER.fullmatch(spelling) and "." not in spelling and "," not in spelling
         return str(int(spelling)) if is_integer else spelling
@@ -278,7 +280,7 @@ def read_label_sets(labels: Sequence[Label], names: Sequence[str], as_indicators
 
 
 def are_indicators(labels: Sequence[Label], names: Sequence[str] = ()) -> bool:
-    """Tell whether all cells are lists of 0 and 1, of one length. `names` are the labels' names, if known."""
+    """Tell whether all cells are lists of 0 and 1, of one length. `names` are those from training."""
     are_numbered = tuple(names) == _numbered_names(len(names))
     if "1" in names and not are_numbered:  # A 1 is then the name of a label.
         return False
@@ -287,7 +289,11 @@ def are_indicators(labels: Sequence[Label], names: Sequence[str] = ()) -> bool:
     return spellings <= {"0", "1"} and len(lengths) == 1 and min(lengths) > 1
 
 
-def _find_label_set_names(column: LabelColumn, labels: Sequence[Label], problem_type: str | None) -> tuple[str, ...]:
+def _find_label_set_names(
+    column: LabelColumn,
+    labels: Sequence[Label],
+    problem_type: str | None,
+) -> tuple[str, ...]:
     if are_indicators(labels):
         return _numbered_names(len(labels[0].parts))
     parts = [part for label in labels for part in label.parts]
@@ -307,7 +313,7 @@ def _numbered_names(count: int, start: int = 0) -> tuple[str, ...]:
 
 
 def find_answer_format(labels: Sequence[Label], given: str | None) -> str:
-    """Return the format in which every label names one of its row's choices. Raise if none does, or two differ."""
+    """Return the format in which every label names a choice. Raise if none fits, or two disagree."""
     formats = [given] if given else ["letter", "from_0", "from_1", "text"]
     answers = {name: [read_answer(label, name) for label in labels] for name in formats}
     best = min(formats, key=lambda name: answers[name].count(None))

@@ -1,7 +1,7 @@
 """Chooses the rows that are held out for validation.
 
-A resumed run draws its split again, so the rows of a given seed must never change. scikit-learn's stratified split
-would draw others, and it refuses a class with one row.
+A resumed run draws its split again, so the rows of a given seed must never change. scikit-learn's
+stratified split would draw others, and it refuses a class with one row.
 """
 
 import random
@@ -40,7 +40,7 @@ class SplitRule:
         return {index for group in chosen_groups for index in groups[group]}
 
     def _stratified_order(self, classes: Sequence[int], seed: int) -> list[int]:
-        """Shuffle the indices so that every prefix of the result is stratified. Each class's last is left out."""
+        """Shuffle the indices so that every prefix is stratified. One item of each class is left out."""
         class_sizes = Counter(classes)
         drawn: Counter[int] = Counter()
         priorities = {}

@@ -23,8 +23,9 @@ class TaskData:
     """A task's splits, and what a head needs to know to learn them.
 
     Args:
-        splits: Each has a column for each role of the transformation, and `label`. A label is the index of a class or
-            a choice, a score or, where a row may have several labels, a list with a 0 or a 1 for each.
+        splits: Each has a column for each role of the transformation, and `label`. A label is the index of
+            a class or a choice, a score or, where a row may have several labels, a list with a 0 or a 1 for
+            each.
         labels: The names of the classes or choices, or `None` for scores.
         problem_type: `ONE_CLASS`, `SEVERAL_LABELS` or `SCORES`.
         metric: The metric that chooses the best epoch.
@@ -68,7 +69,7 @@ class TaskData:
         return self.problem_type == ONE_CLASS and not self.transformation.has_choices
 
     def encode(self, tokenizer: GPT1Tokenizer, max_length: int) -> DatasetDict:
-        """Replace each split's texts by `input_ids` and `attention_mask`, and warn of those that are truncated."""
+        """Replace each split's texts by `input_ids` and `attention_mask`, and warn of truncation."""
         num_choices = self._most_choices()
         total_rows = sum(self.splits.num_rows.values())
         progress = tqdm(desc="Tokenizing", total=total_rows, leave=False, delay=3, disable=None)
@@ -85,7 +86,8 @@ class TaskData:
                     encode_batch,
                     batched=True,
                     remove_columns=_text_roles(rows),
-                    new_fingerprint=f"encoded-{split}",  # Rows in memory have no cache, so hashing is wasted time.
+                    # Rows in memory have no cache, so hashing is wasted time.
+                    new_fingerprint=f"encoded-{split}",
                 )
                 if truncated := sum(encoded_rows["truncated"]):
                     logger.warning(f"{split}: cut {truncated:,} of {len(rows):,} texts to fit {max_length} tokens.")
@@ -161,7 +163,7 @@ class TaskData:
         return max((len(choices) for rows in self.splits.values() for choices in rows["choices"]), default=0)
 
     def _normalized_texts(self, rows: Dataset) -> list[tuple[str, ...]]:
-        """Return each row's texts without what the model does not see: letter case, spacing and a pair's order."""
+        """Return each row's texts without what the model ignores: case, spacing and a symmetric order."""
         columns = [rows[role][:] for role in _text_roles(rows)]
         normalized = []
         for row in zip(*columns, strict=True):

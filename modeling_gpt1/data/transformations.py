@@ -57,8 +57,14 @@ class Transformation:
     def has_choices(self) -> bool:
         return "choices" in self.roles
 
-    def encode(self, tokenizer: GPT1Tokenizer, texts: Texts, max_length: int, num_choices: int = 0) -> Encoded:
-        """Encode a batch of examples as `<start> first <delim> second <extract>`, for any number of texts."""
+    def encode(
+        self,
+        tokenizer: GPT1Tokenizer,
+        texts: Texts,
+        max_length: int,
+        num_choices: int = 0,
+    ) -> Encoded:
+        """Encode a batch as `<start> first <delim> second <extract>`, for any number of texts."""
         columns = [texts[role] for role in self.all_roles if texts.get(role) is not None]
         if len(columns) <= 2 and not _frames_as_in_the_paper(tokenizer):
             return _encode_with_own_frame(tokenizer, columns, max_length)
@@ -69,7 +75,7 @@ class Transformation:
         return DataCollatorWithPadding(tokenizer)
 
     def head_config(self, labels: tuple[str, ...] | None, problem_type: str | None = None) -> dict[str, Any]:
-        """Return the arguments of `from_pretrained` that set a head up. With no labels, it predicts a score."""
+        """Return the arguments of `from_pretrained` that set a head up. No labels mean a score."""
         names = labels or ("score",)
         if problem_type is None:
             problem_type = ONE_CLASS if labels else SCORES
@@ -127,7 +133,13 @@ class MultipleChoice(Transformation):
     optional_roles = ("question",)
     head = GPT1ForMultipleChoice
 
-    def encode(self, tokenizer: GPT1Tokenizer, texts: Texts, max_length: int, num_choices: int = 0) -> Encoded:
+    def encode(
+        self,
+        tokenizer: GPT1Tokenizer,
+        texts: Texts,
+        max_length: int,
+        num_choices: int = 0,
+    ) -> Encoded:
         return encode_multiple_choice(
             tokenizer,
             contexts=texts["text"],
@@ -141,7 +153,8 @@ class MultipleChoice(Transformation):
         return DataCollatorForMultipleChoice(tokenizer)
 
 
-# `Transform` is the type of the keyword `transform`. Its choices are the names that are registered above this line.
+# `Transform` is the type of the keyword `transform`. Its choices are the names that are registered above
+# this line.
 if TYPE_CHECKING:
     Transform = str
 else:

@@ -1,4 +1,4 @@
-"""Makes a `TaskData` of a user's labelled tables, and reports what is wrong with them before training starts."""
+"""Makes a `TaskData` of a user's labelled tables, and reports their faults before training starts."""
 
 import logging
 from collections import Counter
@@ -58,7 +58,8 @@ def load_user_data(
 
     Args:
         transformation: If it is `None`, the columns choose one.
-        sources: The table of each split. It has `train`, which may be a Hub id, and may have `validation` and `test`.
+        sources: The table of each split. It has `train`, which may be a Hub id, and may have `validation`
+            and `test`.
         recorded_labels: The class names of a run that is resumed, which keeps its own spellings.
     """
     # 1. Open the tables.
@@ -95,7 +96,7 @@ def load_user_data(
 def load_labelled_table(
     table: Table, transformation: Transformation, target: Target, known: Roles, options: ColumnOptions
 ) -> TaskData:
-    """Read a table to score a trained head on, as the split `validation`. `target` and `known` are the head's."""
+    """Read a table as the `validation` split for a trained head, whose `target` and columns are given."""
     if _given_problem_type(transformation, options) not in (None, target.problem_type):
         raise ValueError(f"The model is for {target.problem_type}. Leave out --problem_type and --label_separator.")
     examples = _read_examples(table, transformation, options, known, target.problem_type)
@@ -158,7 +159,11 @@ class _Examples:
 
 
 def _read_examples(
-    table: Table, transformation: Transformation, options: ColumnOptions, known: Roles, problem_type: str | None
+    table: Table,
+    transformation: Transformation,
+    options: ColumnOptions,
+    known: Roles,
+    problem_type: str | None,
 ) -> _Examples:
     """Find a table's columns, and read each row's texts and label from them."""
     label_name = find_label_column(table, options, known)
@@ -295,5 +300,7 @@ def _summarize(train: _Examples, data: TaskData) -> str:
         commonest = [f"{data.labels[index]!r} ({count:,})" for index, count in counts.most_common(20)]
         about_labels = f"{len(counts):,} {kind}: {', '.join(commonest)}"
 
-    about_roles = [f"{role} from {' and '.join(map(repr, columns))}" for role, columns in train.roles.items()]
+    about_roles = []
+    for role, columns in train.roles.items():
+        about_roles.append(f"{role} from {' and '.join(map(repr, columns))}")
     return f"{train.name}: {len(numbers):,} rows, {', '.join(about_roles)}; {about_labels}."

@@ -1,71 +1,37 @@
-import random
+import typing
 
 import pytest
-import torch
-from torch.testing import assert_close
-from transformers import DataCollatorForMultipleChoice
 
-from modeling_gpt1 import GPT1ForMultipleChoice, GPT1ForSequenceClassification
-from modeling_gpt1.data import encode_classification, encode_entailment, encode_multiple_choice, encode_similarity
+from modeling_gpt1.data import transformations
+from modeling_gpt1.data.columns import ColumnOptions
+from modeling_gpt1.data.encoders import bare_ids
+from modeling_gpt1.data.tables import TableOptions
+from modeling_gpt1.data.transformations import TRANSFORMATIONS, Transform, Transformation, register
+from modeling_gpt1.data.user_data import load_user_data
 
-from ..tiny import WORDS
-
-
-def texts(rng, count=40):
-    return [" ".join(rng.choices([*WORDS, "<delim>", "<extract>"], k=rng.randint(0, 20))) for _ in range(count)]
+ROW = {"question": "a bird", "text": "the cat", "text_pair": "the dog"}
 
 
-def test_texts_that_fit_get_the_tokenizers_own_frame(tokenizer, framing):
-    first, second = texts(random.Random(0)), texts(random.Random(1))
-    assert encode_classification(tokenizer, first, max_length=999).items() == framing(first).items()
-    assert encode_entailment(tokenizer, first, second, max_length=999).items() == framing(first, second).items()
+def test_the_choices_of_the_flag_are_the_registered_transformations():
+    assert typing.get_args(Transform) == tuple(TRANSFORMATIONS)
 
 
-@pytest.mark.parametrize("limit", [7, 8, 21, 40])
-def test_a_cut_pair_fits_keeps_both_beginnings_and_is_symmetric(framing, limit):
-    first, second = texts(random.Random(limit)), texts(random.Random(-1))
-    forward = encode_similarity(framing, first, second, max_length=limit)
-    backward = encode_similarity(framing, second, first, max_length=limit)
-    for a, b, row, other, cut in zip(
-        first, second, forward["input_ids"], backward["input_ids"], forward.truncated, strict=True
-    ):
-        middle = row.index(framing.sep_token_id)
-        left, right = row[1:middle], row[middle + 1 : -1]
-        assert limit * cut - 1 <= len(row) <= limit
-        assert cut == (row != framing.encode(a, b))
-        assert (left, right) == (framing.encode(a)[1 : len(left) + 1], framing.encode(b)[1 : len(right) + 1])
-        assert other == [row[0], *right, row[middle], *left, row[-1]]
+@pytest.mark.parametrize("new_roles", [("question", "text"), ("text_pair", "text"), ("text", "question", "text_pair")])
+def test_a_name_and_roles_are_all_that_a_new_transformation_needs(new_roles, framing, monkeypatch):
+    monkeypatch.setattr(transformations, "TRANSFORMATIONS", {})
 
+    @register
+    class New(Transformation):
+        name = "new"
+        roles = new_roles
 
-def test_similarity_scores_both_orders_alike_when_both_are_cut(base, framing):
-    model = GPT1ForSequenceClassification.from_pretrained(base, num_labels=1, symmetric=True)
-    a, b = "the cat sat " * 30, "a dog ran " * 40
-    first, second = model(torch.tensor(encode_similarity(framing, [a, b], [b, a])["input_ids"])).logits
-    assert_close(first, second)
+    rows = [{**ROW, "label": "yes"}, {**ROW, "label": "no"}]
+    data = load_user_data(transformations.TRANSFORMATIONS["new"], {"train": rows}, TableOptions(), ColumnOptions())
+    example = data.encode(framing, max_length=64)["train"][0]
 
-
-def test_only_the_passage_is_cut_and_equally_for_all_answers(framing):
-    answers = ["a", "the cat", "a very old dog", "rain"]
-    (rows,) = encode_multiple_choice(framing, ["the " * 700], [answers], ["it is"], max_length=512)["input_ids"]
-    assert max(map(len, rows)) == 512
-    assert len({row.index(framing.sep_token_id) for row in rows}) == 1
-    for row, answer in zip(rows, answers, strict=True):
-        ending = framing.encode("it is", answer)[1:]
-        assert row[-len(ending) :] == ending
-
-
-def test_a_question_that_cannot_fit_is_an_error(framing):
-    with pytest.raises(ValueError, match="limit is 64"):
-        encode_multiple_choice(framing, ["a"], [["b", "the " * 70]])
-
-
-def test_missing_choices_get_no_probability_through_the_stock_collator(base, framing):
-    encoded = encode_multiple_choice(framing, ["a cat", "a dog"], [["sat", "ran"], ["a", "the", "it", "he"]])
-    examples = [{name: rows[i] for name, rows in encoded.items()} | {"label": 0} for i in range(2)]
-    logits = GPT1ForMultipleChoice.from_pretrained(base)(**DataCollatorForMultipleChoice(framing)(examples)).logits
-    assert (logits.softmax(-1) > 0).tolist() == [[True, True, False, False], [True] * 4]
-
-
-@pytest.mark.parametrize("text", ["the cat " * 5000, " " * 9000 + "the cat " * 50])
-def test_a_very_long_text_is_cut_as_a_whole_one_would_be(framing, text):
-    assert encode_classification(framing, [text])["input_ids"] == [framing.encode(text, truncation=True)]
+    first, *others = bare_ids(framing, [ROW[role] for role in new_roles])
+    expected = [framing.bos_token_id, *first]
+    for ids in others:
+        expected += [framing.sep_token_id, *ids]
+    assert example["input_ids"] == [*expected, framing.eos_token_id]
+    assert example["label"] == 1

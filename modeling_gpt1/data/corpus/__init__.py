@@ -1,1 +1,1 @@
-"""Prepares a corpus for pre-training: sources.py reads it as paragraphs, and blocks.py tokenizes and cuts those."""
+"""Prepares a corpus for pre-training: sources.py reads its paragraphs, and blocks.py tokenizes them."""

@@ -1,6 +1,7 @@
 """Tokenizes a corpus once, into a file, and cuts that into blocks for training and validation."""
 
 import hashlib
+import itertools
 import json
 import os
 from collections.abc import Iterator
@@ -33,7 +34,7 @@ def load_corpus(
     block_size: int,
     cache_dir: str | os.PathLike[str] | None = None,
 ) -> "Corpus":
-    """Tokenize a corpus on all cores, or find its tokens in the cache, which by default is in `HF_HOME/assets`."""
+    """Tokenize a corpus on all cores, or find its tokens in the cache (by default in `HF_HOME/assets`)."""
     if not isinstance(source, CorpusSource):
         source = CorpusSource(source)
     backend = _plain_backend(tokenizer)
@@ -73,7 +74,7 @@ class Sections(NamedTuple):
 
 @dataclass(frozen=True)
 class Corpus:
-    """A file of token ids. The end of each section is held out, so that validation sees more than the last book."""
+    """A file of token ids. Each section's end is held out, so validation sees more than the last book."""
 
     path: Path
     dtype: str
@@ -102,7 +103,8 @@ class Corpus:
         """Return a validation set of about 1% of the corpus, and of 1,024 blocks at most."""
         start = self.sections.train_tokens
         offsets = range(start, start + self.sections.held_out_tokens, self.block_size)
-        return [self.read_block(section, offset) for section in range(self.sections.number) for offset in offsets]
+        places = itertools.product(range(self.sections.number), offsets)
+        return [self.read_block(section, offset) for section, offset in places]
 
     def read_block(self, section: int, offset: int) -> dict[str, Tensor]:
         """Read the block that starts `offset` tokens into a section."""
@@ -111,13 +113,13 @@ class Corpus:
         # A lasting memory map would count every page that it has touched as memory of the process.
         ids = np.fromfile(self.path, dtype=self.dtype, count=self.block_size, offset=first_byte)
         if len(ids) < self.block_size:
-            raise ValueError(f"The cached corpus {self.path} is damaged. Delete it, and run the command again.")
+            raise ValueError(f"The cached corpus {self.path} is damaged. Delete it and try again.")
         return {"input_ids": torch.from_numpy(ids.astype(np.int64))}
 
 
 @dataclass(frozen=True)
 class RandomBlocks(torch.utils.data.Dataset[dict[str, Tensor]]):
-    """A block depends only on the seed and its index, and so not on the number of processes or on resuming."""
+    """A block depends only on the seed and its index, not on the number of processes or on resuming."""
 
     corpus: Corpus
     count: int
@@ -127,7 +129,8 @@ class RandomBlocks(torch.utils.data.Dataset[dict[str, Tensor]]):
         return self.count
 
     def __getitem__(self, index: int) -> dict[str, Tensor]:
-        index = range(self.count)[index]  # This resolves a negative index, and raises IndexError as a list does.
+        # This resolves a negative index, and raises IndexError as a list does.
+        index = range(self.count)[index]
         sections = self.corpus.sections
         num_offsets = sections.train_tokens - self.corpus.block_size + 1
         generator = np.random.default_rng([self.seed, index])
@@ -136,7 +139,7 @@ class RandomBlocks(torch.utils.data.Dataset[dict[str, Tensor]]):
 
 
 def _plain_backend(tokenizer: GPT1Tokenizer) -> Tokenizer:
-    """Copy the tokenizer's backend, without the padding and truncation that an earlier call may have left on."""
+    """Copy the tokenizer's backend, without any padding or truncation left on by an earlier call."""
     backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
     backend.no_padding()
     backend.no_truncation()
@@ -152,7 +155,12 @@ def _cache_path(source: CorpusSource, backend: Tokenizer, cache_dir: str | os.Pa
     return folder / f"{name}.tokens"
 
 
-def _tokenize(source: CorpusSource, tokenizer: GPT1Tokenizer, backend: Tokenizer, path: Path) -> dict[str, Any]:
+def _tokenize(
+    source: CorpusSource,
+    tokenizer: GPT1Tokenizer,
+    backend: Tokenizer,
+    path: Path,
+) -> dict[str, Any]:
     """Write the corpus's token ids to a file, and return the fields of `Corpus` that describe them."""
     dtype = "<u2" if backend.get_vocab_size() <= 2**16 else "<u4"
     newline_id = tokenizer.newline_token_id

@@ -14,9 +14,10 @@ _BOOK_END = re.compile(r"\*\*\* ?END OF TH(?:E|IS) PROJECT GUTENBERG|End of (?:t
 
 
 def read_paragraphs(file: TextIO, keep_newlines: bool) -> Iterator[str]:
-    """Yield each paragraph as one line. A very long one comes in pieces, of which only the last ends in a newline.
+    """Yield each paragraph as one line.
 
-    An empty line ends a paragraph. With `keep_newlines`, every line does.
+    An empty line ends a paragraph, and with `keep_newlines` every line does. A very long paragraph comes in
+    pieces, of which only the last ends in a newline.
     """
     paragraph = ""
     for line in itertools.chain(_read_lines(file), ["\n"]):  # The added line ends the last paragraph.
@@ -32,13 +33,13 @@ def read_paragraphs(file: TextIO, keep_newlines: bool) -> Iterator[str]:
 
 
 def _before_last_word(text: str) -> str:
-    """Return a text without its last word, which may be incomplete. A single word loses only its last character."""
+    """Drop the last word, which may be incomplete. A text of one word loses only its last character."""
     start, _, last_word = text.rstrip().rpartition(" ")
     return start or last_word[:-1]
 
 
 def _read_lines(file: TextIO) -> Iterator[str]:
-    """Yield a file's lines, and a very long line in pieces. Of a Project Gutenberg file, yield only the book."""
+    """Yield the lines, a very long one in pieces. Of a Project Gutenberg file, yield only the book."""
     head = file.read(_PIECE_CHARACTERS) + file.readline(_PIECE_CHARACTERS)
     book_start = _BOOK_START.search(head)
     if book_start:

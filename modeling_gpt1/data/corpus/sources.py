@@ -70,7 +70,7 @@ class CorpusSource(TableOptions):
 
     @property
     def hub_id(self) -> str | None:
-        """Return the corpus if it has the form `user/name`, and is neither a path nor a mistyped file name."""
+        """Return the corpus if it has the form `user/name` and does not look like a path."""
         if not isinstance(self.corpus, str) or not HUB_ID.fullmatch(self.corpus):
             return None
         path = Path(self.corpus)
@@ -78,7 +78,7 @@ class CorpusSource(TableOptions):
         return None if has_file_suffix or path.exists() else self.corpus
 
     def paragraphs(self) -> Iterator[str]:
-        """Yield the paragraphs, each ending in a newline. A very long one comes in pieces, and only the last does."""
+        """Yield the paragraphs of all documents, as `read_paragraphs` cuts them."""
         for document in itertools.islice(self._documents(), self.max_documents):
             with document as file:
                 yield from read_paragraphs(file, self.keep_newlines)
@@ -135,14 +135,15 @@ class CorpusSource(TableOptions):
             return None
         try:
             commit = HfApi().dataset_info(self.hub_id, revision=self.dataset_revision).sha
-        except Exception:  # Offline, `datasets` reads its own cache. The type of the error depends on the HTTP client.
-            return None
+        except Exception:  # The type of the error depends on the HTTP client.
+            return None  # Offline, `datasets` reads its own cache.
         return f"{self.hub_id}@{commit}"
 
     def _hash_paragraphs(self) -> str:
         digest = hashlib.sha256()
         for paragraph in self.paragraphs():
-            digest.update(paragraph.encode() + b"\xff")  # UTF-8 never has this byte, so it marks the boundaries.
+            # UTF-8 never has this byte, so it marks the boundaries.
+            digest.update(paragraph.encode() + b"\xff")
         return digest.hexdigest()
 
     def _documents(self) -> Iterator[AbstractContextManager[TextIO]]:
@@ -170,7 +171,7 @@ class CorpusSource(TableOptions):
 
     def _documents_in_table(self, table: Table) -> Iterator[TextIO]:
         for place, row in table.all_rows():
-            # Listing a JSON file's columns takes a pass through it, which a row that has the text makes needless.
+            # Listing a JSON file's columns means reading all of it, so the row's own keys are tried first.
             columns = row if self.text_column in row else table.columns
             yield _as_document(place, row, self._find_text_column(columns, table.name))
 

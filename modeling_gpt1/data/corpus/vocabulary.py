@@ -19,8 +19,8 @@ _ALWAYS_KNOWN = ["\n", *(character for character in _PRINTABLE_ASCII if not char
 def train_tokenizer(texts: Iterable[str], merges: int = PAPER_MERGES) -> GPT1Tokenizer:
     """Learn a tokenizer with this many merges, or fewer if the texts run out of pairs.
 
-    Its tokens are `<unk>`, each character inside a word, each character at the end of a word, the merges, and then the
-    task tokens.
+    Its tokens are `<unk>`, each character inside a word, each character at the end of a word, the merges,
+    and then the task tokens.
     """
     if merges < 1:
         raise ValueError(f"The number of merges must be at least 1, not {merges}.")
@@ -30,7 +30,8 @@ def train_tokenizer(texts: Iterable[str], merges: int = PAPER_MERGES) -> GPT1Tok
 
     final_characters = [character + END_OF_WORD for character in characters]
     merged_tokens = [left + right for left, right in pairs]
-    tokens = dict.fromkeys([UNKNOWN, *characters, *final_characters, *merged_tokens])  # Two merges may give one token.
+    # Two merges may give one token.
+    tokens = dict.fromkeys([UNKNOWN, *characters, *final_characters, *merged_tokens])
     vocabulary = {token: index for index, token in enumerate(tokens)}
     bpe = BPE(vocabulary, pairs, unk_token=UNKNOWN, end_of_word_suffix=END_OF_WORD)
     return GPT1Tokenizer(tokenizer_object=with_text_rules(Tokenizer(bpe)))
@@ -40,7 +41,8 @@ def _learn_merges(texts: Iterable[str], merges: int) -> tuple[list[str], list[tu
     """Return the alphabet, and the pairs to merge in their order."""
     learner = with_text_rules(Tokenizer(BPE(end_of_word_suffix=END_OF_WORD)))
     trainer = BpeTrainer(
-        vocab_size=merges + 2 * _MOST_CHARACTERS,  # This counts the characters too, whose number is not yet known.
+        # This counts the characters too, whose number is not yet known.
+        vocab_size=merges + 2 * _MOST_CHARACTERS,
         limit_alphabet=_MOST_CHARACTERS,
         initial_alphabet=_ALWAYS_KNOWN,
         end_of_word_suffix=END_OF_WORD,

@@ -1,7 +1,8 @@
 """Reads and writes tables as rows, which are dicts of cells. Nothing here knows of labels or models.
 
-The `csv` and `json` modules, openpyxl and pyarrow do the parsing. pandas' readers are not used: they guess types, so
-that `007` and `NA` would change, and they find neither a file's encoding nor a title above its header.
+The `csv` and `json` modules, openpyxl and pyarrow do the parsing. pandas' readers are not used: they guess
+types, so that `007` and `NA` would change, and they find neither a file's encoding nor a title above its
+header.
 """
 
 from .readers import TableSource, check_options_apply, is_list_of_texts, open_table

@@ -1,7 +1,7 @@
 """Reads CSV and TSV files. The header line shows the dialect, and the `csv` module parses the rows.
 
-`csv.Sniffer`, which pandas' `sep=None` uses too, cannot find the dialect: in a file with one column, it takes a letter
-for the delimiter.
+`csv.Sniffer`, which pandas' `sep=None` uses too, cannot find the dialect: in a file with one column, it
+takes a letter for the delimiter.
 """
 
 import csv
@@ -62,7 +62,8 @@ class CsvTable(GridTable):
     def _dialect(self) -> _Dialect:
         """Work the dialect out from the header line, wherever the options do not state it."""
         _, line_ending = self._first_line(skipped=0, newline="")
-        newline = "\r" if line_ending == "\r" else "\n"  # With "\n", a stray "\r\r\n" ends one line and not two.
+        # With "\n", a stray "\r\r\n" ends one line and not two.
+        newline = "\r" if line_ending == "\r" else "\n"
 
         skipped = self._rows_above_header
         delimiter = self.options.delimiter
@@ -89,7 +90,7 @@ class CsvTable(GridTable):
         return dialect
 
     def _first_line(self, skipped: int, newline: str) -> tuple[str, str]:
-        """Return the first line that is not empty, and its ending. A line break in quotes does not end it."""
+        """Return the first non-empty line and its ending. A line break in quotes does not end it."""
         with open_text(self.path, self.options.encoding, newline) as file:
             for line in itertools.islice(file, skipped, None):
                 if line.strip(' \t\r\n,;|"'):
@@ -117,7 +118,8 @@ class CsvTable(GridTable):
     def _tsv_is_quoted(self, quoted: _Dialect) -> bool:
         """Tell whether the quotes in a TSV file enclose cells.
 
-        pandas and Excel quote TSV as they do CSV. GLUE does not, and CSV's rules would merge some of its rows.
+        pandas and Excel quote TSV as they do CSV. GLUE does not, and CSV's rules would merge some of its
+        rows.
         """
         width = len(self.options.column_names or ())
         ambiguous_row = None
@@ -129,7 +131,8 @@ class CsvTable(GridTable):
                 unquoted_widths = [line.count(quoted.delimiter) + 1 for line in lines]
                 if not cells or unquoted_widths == [len(cells)]:
                     continue  # No quotes hide a tab or a line break here, so this row proves nothing.
-                is_broken_without_quotes = len(lines) == 1 or min(unquoted_widths[0], unquoted_widths[-1]) < width
+                has_short_end = min(unquoted_widths[0], unquoted_widths[-1]) < width
+                is_broken_without_quotes = len(lines) == 1 or has_short_end
                 if len(cells) == width and is_broken_without_quotes:
                     return True
                 ambiguous_row = ambiguous_row or number

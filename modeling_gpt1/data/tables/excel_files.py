@@ -20,8 +20,8 @@ class ExcelTable(GridTable):
     allows_cells_beyond_header = True
 
     def _grid_rows(self) -> GridRows:
-        # openpyxl gives either the formulas or their stored results. The first shows which cells should have a
-        # result. The second reading is lazy, so it starts only if the sheet has a formula.
+        # openpyxl gives either the formulas or their stored results. The first shows which cells should
+        # have a result. The second reading is lazy, so it starts only if the sheet has a formula.
         rows_of_results = self._rows_of_cells(data_only=True)
         for number, cells in self._rows_of_cells(data_only=False):
             results = cells
@@ -72,12 +72,13 @@ def _has_values(sheet: Any) -> bool:
 
 
 def _cell_value(cell: Any, result: Any) -> Any:
-    """Return a cell's value. `result` is the same cell, with a formula's stored result in the formula's place."""
+    """Return a cell's value. `result` is the same cell, read with stored results in place of formulas."""
     if result.data_type in _TEXT_TYPES:
         # openpyxl leaves in escapes such as `_x000D_`. Each is a UTF-16 unit, so two may make one character.
         units = unescape(result.value or "").encode("utf-16", "surrogatepass")
         return units.decode("utf-16", "surrogatepass")
     if cell.data_type == _FORMULA_TYPE and result.value is None:
-        formula = getattr(cell.value, "text", cell.value)  # An array formula is an object that holds its text.
+        # An array formula is an object that holds its text.
+        formula = getattr(cell.value, "text", cell.value)
         return Formula(str(formula))
     return result.value

@@ -1,4 +1,4 @@
-"""Finds the header in a grid of cells, such as a CSV file or an Excel sheet, and names the cells under it."""
+"""Finds the header of a CSV file or an Excel sheet, and names the cells under it."""
 
 import itertools
 import logging
@@ -20,7 +20,8 @@ TITLE_SEARCH_ROWS = 20
 class GridTable(FileTable):
     """A format defines `_grid_rows` and `_top_rows`."""
 
-    # In a sheet, a cell beyond the header is a further column. In a CSV file, it is the sign of a broken row.
+    # In a sheet, a cell beyond the header is a further column. In a CSV file, it is the sign of a broken
+    # row.
     allows_cells_beyond_header = False
 
     def _grid_rows(self) -> GridRows:
@@ -111,8 +112,9 @@ def _as_names(cells: list[Any]) -> list[str]:
 def _count_title_rows(rows: Sequence[Sequence[str]]) -> int:
     """Count the rows above the header, given the first rows of a file.
 
-    The header is the first row that is not empty, unless that has no usual column name and a later row shows two of
-    three signs: it has a usual name, it follows an empty row, and the table becomes wider there.
+    The header is the first row that is not empty, unless that has no usual column name and a later row
+    shows two of three signs: it has a usual name, it follows an empty row, and the table becomes wider
+    there.
     """
     widths = [len([cell for cell in row if cell.strip()]) for row in rows]
     has_usual_name = [any(map(is_usual_name, row)) for row in rows]

@@ -70,7 +70,7 @@ class JsonTable(FileTable):
         return True
 
     def _items_in_object(self, whole: dict[str, Any]) -> list[Any]:
-        """Find the rows in a file that is one object. The layouts in quotes are values of pandas' `orient`."""
+        """Find the rows in a file that is one object. Names in quotes are values of pandas' `orient`."""
         parts = list(whole.values())
         has_split_keys = whole.keys() - {"index"} == {"columns", "data"}
         if has_split_keys and _are_all(list, parts) and _are_all(list, whole["data"]):
@@ -84,7 +84,7 @@ class JsonTable(FileTable):
         if _are_columns(parts):
             return [dict(zip(whole, cells, strict=True)) for cells in zip(*parts, strict=True)]
 
-        tables = [name for name, part in whole.items() if isinstance(part, list) and part and _are_all(dict, part)]
+        tables = [name for name, part in whole.items() if _is_array_of_objects(part)]
         if len(tables) == 1:
             return whole[tables[0]]
         if tables and len(tables) == len(whole):
@@ -115,6 +115,10 @@ def _parse(text: str, place: str) -> list[Any]:
 
 def _are_all(kind: type, values: list[Any]) -> bool:
     return all(isinstance(value, kind) for value in values)
+
+
+def _is_array_of_objects(value: Any) -> bool:
+    return isinstance(value, list) and len(value) > 0 and _are_all(dict, value)
 
 
 def _are_columns(parts: list[Any]) -> bool:

@@ -71,7 +71,7 @@ def _open_file(source: str | os.PathLike[str], options: TableOptions) -> Table:
 
 
 def reader_for(path: Path) -> type[FileTable] | None:
-    """Return the reader for a file's suffix, or `None` for plain text. Refuse a format that we cannot read."""
+    """Return the reader for a file's suffix, or `None` for plain text. Refuse other formats."""
     suffix = format_suffix(path)
     reader = READERS.get(suffix)
     is_compressed_binary = is_compressed(path) and reader in (ExcelTable, ParquetTable)

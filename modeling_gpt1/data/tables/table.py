@@ -33,7 +33,7 @@ class TableOptions:
 
     encoding: str | None = flag("the text encoding, such as cp1251; default: detect UTF-8, UTF-16 or cp1252")
     delimiter: str | None = flag("the character between cells; default: detect a comma, semicolon, tab or |")
-    quoting: Quoting | None = flag("csv if quotes enclose cells, none if they are plain text; default: detect")
+    quoting: Quoting | None = flag("csv if quotes enclose cells, none if they are text; default: detect")
     skip_rows: int = flag("the number of rows above the header; default: skip a title if there is one", 0)
     column_names: list[str] | None = flag("the names of the columns, for a file with no header")
     sheet: str | None = flag("the sheet to read, in a workbook with several")
@@ -94,7 +94,7 @@ class Table:
             yield self._place(number), row
 
     def class_names(self, column: str) -> list[str] | None:
-        """Return the names that `datasets` has stored for a column of integer labels, or of lists of them."""
+        """Return the names that `datasets` has stored for a column's integer labels."""
         feature = self._features().get(column)
         feature = getattr(feature, "feature", feature)  # A list has the feature of its items.
         return feature.names if isinstance(feature, ClassLabel) else None

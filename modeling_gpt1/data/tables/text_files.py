@@ -55,7 +55,8 @@ def full_suffix(path: Path) -> str:
 def codec_for(encoding: str) -> str:
     """Return the codec with which to read an encoding. For UTF-8, that is the one that skips a BOM."""
     try:
-        "".encode(encoding)  # Unlike `codecs.lookup`, this refuses base64 and other codecs that are not for text.
+        # Unlike `codecs.lookup`, this refuses base64 and other codecs that are not for text.
+        "".encode(encoding)
     except (LookupError, ValueError) as error:
         raise ValueError(
             f"--encoding {encoding!r} is not a text encoding. Common ones are utf-8, cp1252 and utf-16."
@@ -70,7 +71,7 @@ def _open(path: Path, mode: str, **options: Any) -> Any:
 
 @functools.lru_cache
 def _detect_encoding(path: Path, size: int, modified: int) -> str:
-    """Go by a BOM, or else try UTF-8 before cp1252. `size` and `modified` renew the cache when the file changes."""
+    """Go by a BOM, or else try UTF-8 before cp1252. `size` and `modified` only key the cache."""
     sample = _first_non_ascii_piece(path) or b"plain ASCII"
     encoding = UnicodeDammit(sample, user_encodings=["utf-8", "cp1252"]).original_encoding or "utf-8"
     if not encoding.startswith("utf"):

@@ -23,7 +23,8 @@ _NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?")
 
 _MOST_EXCEL_CHARACTERS = 32_767
 _MOST_EXCEL_ROWS = 1_048_576
-# These are the characters that XML cannot hold or would change, and a `_` that would read as the start of an escape.
+# These are the characters that XML cannot hold or would change, and a `_` that would read as the start of
+# an escape.
 _NEEDS_EXCEL_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 
 _PARQUET_ROWS_PER_BATCH = 4096

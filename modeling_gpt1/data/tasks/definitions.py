@@ -42,7 +42,8 @@ class Task:
         transform: The name of its input transformation.
         labels: The names of the classes or choices, in the Hub's order, or `None` for regression.
         metric: The paper's metric, which also chooses the best epoch.
-        paper: The paper's test scores. The key "" has the main one, and other keys name a part of the test set.
+        paper: The paper's test scores. The key "" has the main one, and other keys name a part of the test
+            set.
         folder: The name of the official download's folder.
         files: For each split, file patterns with their readers. The first pattern that matches is read.
         held_out: For a task with no validation file, how to make that split.
@@ -68,9 +69,12 @@ class Task:
 
 
 def _glue_files(
-    texts: Mapping[str, str], label: str, quoted: bool = False, labelled_test: Mapping[str, Reader] | None = None
+    texts: Mapping[str, str],
+    label: str,
+    quoted: bool = False,
+    labelled_test: Mapping[str, Reader] | None = None,
 ) -> dict[str, dict[str, Reader]]:
-    """Describe GLUE's usual three files. Its test file has no labels, so a `labelled_test` file is preferred."""
+    """Describe GLUE's three files. Its test file has no labels, so a `labelled_test` file is preferred."""
     labelled = TsvReader({**texts, "label": label}, quoted)
     test_files = dict(labelled_test or {})
     test_files["test.tsv"] = TsvReader(texts, quoted)
@@ -94,7 +98,8 @@ _PREMISE_AND_HYPOTHESIS = {"text": "premise", "text_pair": "hypothesis"}
 _MRPC_PAIR = {"text": "#1 String", "text_pair": "#2 String"}
 
 _read_cola = TsvReader({"text": 3, "label": 1})
-_read_nli = TsvReader({**_SENTENCE_PAIR, "label": -1})  # The rows vary in length, and end with the gold label.
+# The rows vary in length, and end with the gold label.
+_read_nli = TsvReader({**_SENTENCE_PAIR, "label": -1})
 _read_scitail = TsvReader({"text": 0, "text_pair": 1, "label": 2})
 
 TASKS: dict[str, Task] = {
@@ -251,7 +256,8 @@ TASKS: dict[str, Task] = {
             "train": {"*cloze_test_val*2016*.csv": read_story_cloze},
             "test": {"*cloze_test_test*2016*.csv": read_story_cloze},
         },
-        # The authors train on the 2016 validation file, and hold out 374 of its 1,871 stories with this seed.
+        # The authors train on the 2016 validation file, and hold out 374 of its 1,871 stories with this
+        # seed.
         held_out=HeldOut(share=374 / 1871, seed=3535999445),
     ),
 }

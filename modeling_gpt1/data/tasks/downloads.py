@@ -1,4 +1,4 @@
-"""Reads the tasks' official downloads. Each reader yields a row's place, for error messages, and its values."""
+"""Reads the tasks' official downloads. Each reader yields every row's place and values."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -25,8 +25,8 @@ class TsvReader:
     """Reads GLUE's kind of TSV, in which quotes are plain text. CSV's rules would silently merge its rows.
 
     Args:
-        columns: For each of our columns, its name in the header or its position. With positions alone, the file has
-            no header.
+        columns: For each of our columns, its name in the header or its position. With positions alone, the
+            file has no header.
         quoted: Whether a field that holds a quote is quoted as in CSV all the same, as it is in QQP.
     """
 
@@ -77,7 +77,7 @@ def _unquote(field: str) -> str:
 
 
 def read_story_cloze(path: Path) -> PlacedRows:
-    """Read Story Cloze. Its authors hand it out as a spreadsheet, so it may have been saved in any dialect."""
+    """Read Story Cloze, which is handed out as a spreadsheet and so may be saved in any dialect."""
     with expecting_utf8(path):
         table = open_table(path, TableOptions())
         rows = list(table)

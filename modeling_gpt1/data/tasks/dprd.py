@@ -16,7 +16,8 @@ _LINES_PER_ITEM = 4
 def load_dprd(data_dir: str | None, split: str = "test") -> Dataset:
     """Load a split from its download, or without `data_dir` from the Hub.
 
-    The columns are the text `before` and `after` the pronoun, its two `candidates`, and the right one's index, `label`.
+    The columns are the text `before` and `after` the pronoun, its two `candidates`, and the right one's
+    index, `label`.
     """
     if data_dir is None:
         return Dataset.from_list(_read_from_hub(split))
@@ -58,7 +59,7 @@ def _read_download(path: Path) -> list[Row]:
 
 
 def _make_row(place: str, sentence: str, pronoun: str, candidates: list[str], label: int) -> Row:
-    """Split a sentence at its pronoun. If that occurs several times, take the first that follows both candidates."""
+    """Split a sentence at its pronoun. Of several, take the first that follows both candidates."""
     # The pronoun is a whole word, so that `he` is not found in `the`.
     matches = list(re.finditer(rf"\b{re.escape(pronoun)}\b", sentence, re.IGNORECASE))
     if not matches:

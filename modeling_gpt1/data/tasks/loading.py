@@ -23,11 +23,13 @@ def load_task(
 ) -> DatasetDict:
     """Load a task's splits: `train`, `validation` and, where it exists, `test`. MNLI adds `*_mismatched`.
 
-    The columns are `text`, then `text_pair` or `question` and `choices` as the transformation needs, and `label`. A
-    split whose labels are not public has no `label`. In the other splits, rows without a gold label are dropped.
+    The columns are `text`, then `text_pair` or `question` and `choices` as the transformation needs, and
+    `label`. A split whose labels are not public has no `label`. In the other splits, rows without a gold
+    label are dropped.
 
     Args:
-        data_dir: The official download's folder, or the folder that holds it. Without it, the Hub's copy is read.
+        data_dir: The official download's folder, or the folder that holds it. Without it, the Hub's copy is
+            read.
         splits: Load only these.
     """
     task = get_task(name)
@@ -122,7 +124,7 @@ def _make_dataset(name: str, split: str, placed_rows: PlacedRows) -> Dataset:
 
 
 def _read_label(task: Task, place: str, value: Any) -> int | float:
-    """Return a score, or the index of a class or choice. A class may be given by its name or by its index."""
+    """Return a score, or the index of a class or choice. A class is given by name or by index."""
     if task.labels is None:
         return _read_score(place, value)
     text = str(value).strip()

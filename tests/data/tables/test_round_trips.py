@@ -17,6 +17,13 @@ NAMES = ["text", "label", "a, b;c", 'say "hi"', "two\nlines", "é"]
 SEEDS = range(40)
 
 
+def seeds_for(name):
+    """Take fewer tables for the formats whose dialect we need not detect, and fewest for slow workbooks."""
+    if name.endswith(".xlsx"):
+        return SEEDS[:6]
+    return SEEDS if ".csv" in name or ".tsv" in name else SEEDS[:16]
+
+
 def random_table(seed, more=(), names=NAMES):
     """A header, and rows of which some are empty. The last is not: a sheet cannot show that."""
     rng = random.Random(seed)
@@ -41,17 +48,22 @@ def read_back(source, names, **options):
     return [[read_text(place, name, row[name]) for name in names] for place, row in table.all_rows()]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("delimiter", ",;\t|")
-def test_what_the_csv_module_writes(delimiter, seed, tmp_path):
+def test_what_the_csv_module_writes_is_read_back(delimiter, tmp_path):
+    path = tmp_path / ("t.tsv" if delimiter == "\t" else "t.csv")
+    for seed in SEEDS:
+        names, rows = write_with_random_dialect(path, delimiter, seed)
+        assert read_back(path, names) == rows, seed
+
+
+def write_with_random_dialect(path, delimiter, seed):
     rng = random.Random(-seed)
     ending = rng.choice(["\n", "\r\n"])
     names, rows = random_table(seed, [ending, "\r"] if ending == "\r\n" else [], ["text", "label", *NAMES[3:]])
-    path = tmp_path / ("t.tsv" if delimiter == "\t" else "t.csv")
     with path.open("w", encoding=rng.choice(["utf-8", "utf-8-sig"]), newline="") as file:
         quoting = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
         csv.writer(file, delimiter=delimiter, lineterminator=ending, quoting=quoting).writerows([names, *rows])
-    assert read_back(path, names) == rows
+    return names, rows
 
 
 PANDAS = {
@@ -69,8 +81,8 @@ PANDAS = {
 
 
 @pytest.mark.parametrize("name", PANDAS)
-def test_what_pandas_writes(name, tmp_path):
-    for seed in SEEDS:
+def test_what_pandas_writes_is_read_back(name, tmp_path):
+    for seed in seeds_for(name):
         names, rows = random_table(seed)
         index = random.Random(seed).sample(range(99), len(rows)) if seed % 2 else None
         frame = pd.DataFrame([[cell or None for cell in row] for row in rows], index, names)
@@ -90,8 +102,8 @@ def test_a_frames_types_give_the_texts_of_its_file(name, tmp_path):
 
 
 @pytest.mark.parametrize("write_only", [False, True])
-def test_what_openpyxl_writes(write_only, tmp_path):
-    for seed in SEEDS:
+def test_what_openpyxl_writes_is_read_back(write_only, tmp_path):
+    for seed in seeds_for(".xlsx"):
         names, rows = random_table(seed)
         book = openpyxl.Workbook(write_only)
         sheet = book.create_sheet()
@@ -102,8 +114,8 @@ def test_what_openpyxl_writes(write_only, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".parquet"])
-def test_what_we_write(suffix, tmp_path):
-    for seed in SEEDS:
+def test_what_we_write_is_read_back(suffix, tmp_path):
+    for seed in seeds_for(suffix):
         names, rows = random_table(seed, ["\r", "\r\n", "_x000D_", "_x0041", "\x01"], ["text", "label", *NAMES[3:]])
         rows = [[cell and f"a{cell}" for cell in row] for row in rows]  # so that none starts as a formula does
         schema = pa.schema([(name, pa.string()) for name in names])

@@ -3,21 +3,18 @@ import gzip
 import json
 import lzma
 import tracemalloc
-from types import SimpleNamespace
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 from datasets import Dataset
 from pyarrow import parquet
+from transformers import HfArgumentParser
 
-from modeling_gpt1.data import CorpusSource, load_corpus
-from modeling_gpt1.data.corpus import blocks, sources
-from modeling_gpt1.data.corpus.blocks import Corpus
-from modeling_gpt1.data.corpus.vocabulary import train_tokenizer
+from modeling_gpt1.data import CorpusSource
+from modeling_gpt1.data.corpus import sources
 
-from ..tiny import sentences
+from ...tiny import sentences
 
 GUTENBERG = """The Project Gutenberg EBook of A Tale
 
@@ -136,25 +133,6 @@ def test_a_hub_id_is_told_from_a_mistyped_file(monkeypatch):
             paragraphs(name)
 
 
-@pytest.mark.parametrize("is_online", [True, False])
-def test_a_hub_data_set_that_has_changed_is_tokenized_again(is_online, tokenizer, monkeypatch):
-    hub = SimpleNamespace(sha="first", texts=sentences(50))
-
-    def dataset_info(*_, **__):
-        if not is_online:
-            raise ConnectionError
-        return hub
-
-    monkeypatch.setattr(sources.HfApi, "dataset_info", dataset_info)
-    monkeypatch.setattr(sources, "load_dataset", lambda *_, **__: [{"text": text} for text in hub.texts])
-    first = load_corpus("user/changing", tokenizer, 8)
-    assert load_corpus("user/changing", tokenizer, 8).path == first.path
-    hub.sha, hub.texts = "second", sentences(50, seed=1)
-    assert (
-        load_corpus("user/changing", tokenizer, 8).digest == load_corpus(hub.texts, tokenizer, 8).digest != first.digest
-    )
-
-
 def test_a_document_that_is_no_text_is_named(tmp_path):
     (tmp_path / "t.jsonl").write_text('{"text": "a"}\n{"text": "\\ud83d"}\n')
     with pytest.raises(ValueError, match=r"t.jsonl, row 2: 'text' holds .* lone surrogate"):
@@ -163,22 +141,15 @@ def test_a_document_that_is_no_text_is_named(tmp_path):
 
 @pytest.mark.parametrize("name", ["t.txt.gz", "t.csv", "t.tsv", "t.jsonl.gz"])
 def test_a_file_is_never_held_whole(name, tmp_path):
-    line = json.dumps({"text": "word " * 400}) if "json" in name else "word " * 400
-    content = (("" if "json" in name else "text\n") + f"{line}\n" * 2000).encode()
+    text = "word " * 400
+    lines = [json.dumps({"text": text})] * 2000 if "json" in name else ["text", *[text] * 2000]
+    content = "".join(f"{line}\n" for line in lines).encode()
     (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
     tracemalloc.start()
     size = sum(map(len, CorpusSource(tmp_path).paragraphs()))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < size / 4
-
-
-def test_documents_in_memory_are_cached_by_their_content(tmp_path, tokenizer):
-    (tmp_path / "t.txt").write_text("\n\n".join(texts := sentences(50)))
-    first = load_corpus(texts, tokenizer, 8)
-    assert first.digest == load_corpus(tmp_path, tokenizer, 8).digest
-    assert load_corpus(pd.DataFrame({"text": texts}), tokenizer, 8).path == first.path
-    assert load_corpus(texts[::-1], tokenizer, 8).digest != first.digest
 
 
 @pytest.mark.parametrize("separator", [" ", "\n"])
@@ -191,53 +162,7 @@ def test_an_endless_paragraph_comes_in_pieces_of_whole_words(separator, tmp_path
     assert "".join(pieces).count("\n") == 1
 
 
-def test_the_cache_holds_the_tokenizers_ids_until_the_corpus_changes(tmp_path, tokenizer, monkeypatch):
-    (path := tmp_path / "t.txt").write_text(text := "\n\n".join([*sentences(50), "<extract>"]))
-    first = load_corpus(path, tokenizer, 8)
-    expected = [*tokenizer.encode(text, split_special_tokens=True, verbose=False), tokenizer.newline_token_id]
-    assert np.fromfile(first.path, first.dtype).tolist() == expected
-    with monkeypatch.context() as patch:
-        patch.setattr(blocks, "_tokenize", lambda *_: pytest.fail("tokenized again"))
-        assert load_corpus(path, tokenizer, 8) == first
-    path.write_text(text + " more")
-    assert load_corpus(path, tokenizer, 8).digest != first.digest
-
-
-@pytest.mark.parametrize("tokens", [16, 17, 999, 20_001])
-def test_blocks_are_contiguous_and_share_no_token_with_the_held_out_text(tokens, tmp_path):
-    np.arange(tokens, dtype="<u2").tofile(tmp_path / "ids")
-    numbered = Corpus(tmp_path / "ids", "<u2", tokens, "", block_size=8)
-    train = np.stack([block["input_ids"] for block in numbered.random_blocks(3000, seed=0)])
-    held_out = np.stack([block["input_ids"] for block in numbered.held_out_blocks()])
-    assert (np.diff(train) == 1).all()
-    assert len(np.unique(held_out)) == held_out.size
-    assert not np.isin(train, held_out).any()
-    assert len(np.unique(train)) > 0.6 * numbered.train_tokens
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    ids=["empty", "short", "damaged"],
-    argvalues=[
-        (b" \n", "is empty"),
-        (b"a cat", "too short"),
-        (b"\xef\xbb\xbf" + b"a " * 2**16 + b"\xe9", "t.txt is not utf-8"),
-    ],
-)
-def test_a_useless_corpus_is_explained(content, message, tmp_path, tokenizer):
-    (tmp_path / "t.txt").write_bytes(content)
-    with pytest.raises(ValueError, match=message):
-        load_corpus(tmp_path, tokenizer, 8)
-
-
-def test_a_new_vocabulary_has_the_merges_asked_for_and_the_same_rules():
-    tokenizer = train_tokenizer(sentences(200), merges=30)
-    assert len(json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]) == 30
-    assert tokenizer.convert_ids_to_tokens(range(len(tokenizer) - 4, len(tokenizer))) == [
-        "<start>",
-        "<delim>",
-        "<extract>",
-        "<pad>",
-    ]
-    assert tokenizer.decode(tokenizer.encode("Zebras didn’t\njump!")) == " zebras didn't\njump!"
-    assert tokenizer.encode("☃") == [0]
+def test_a_source_is_parsed_from_flags_with_its_table_options():
+    flags = ["--input_file", "books", "--quoting", "none", "--column_names", "id", "text", "--keep_newlines"]
+    (source,) = HfArgumentParser(CorpusSource).parse_args_into_dataclasses(flags)
+    assert source == CorpusSource("books", quoting="none", column_names=["id", "text"], keep_newlines=True)

@@ -23,8 +23,10 @@ RACE = '{{"article": {}, "questions": ["q"], "options": [{}], "answers": ["A"]}}
     ids=lambda value: value[:20],
 )
 def test_a_damaged_download_is_named(task, pattern, content, message, data_dir, tmp_path):
-    folder = shutil.copytree(data_dir, tmp_path / "data")
-    (path := next(folder.glob(pattern))).write_text(content, encoding="cp1252")
+    name, _, pattern = pattern.partition("/")
+    folder = shutil.copytree(data_dir / name, tmp_path / name)
+    path = next(folder.glob(pattern))
+    path.write_text(content, encoding="cp1252")
     with pytest.raises(ValueError, match=f"{path.name}.*{message}"):
         dprd.load_dprd(folder) if task == "dprd" else load_task(task, folder)
 

@@ -1,64 +1,18 @@
 import datetime
 import gzip
-import io
 import json
 import lzma
-import zipfile
 
 import numpy as np
 import openpyxl
 import pandas as pd
-import pyarrow as pa
 import pytest
 from datasets import ClassLabel, Dataset, List
-from pyarrow import parquet
 
-from modeling_gpt1.data.tables import TableOptions, cells, check_options_apply, open_table, write_table
+from modeling_gpt1.data.tables import TableOptions, check_options_apply, open_table
 from modeling_gpt1.data.tables.readers import is_hub_id
 
-
-def read(source, **options):
-    return [row for _, row in open_table(source, TableOptions(**options))]
-
-
-def column(source, name="text", **options):
-    """As it reaches the model, with the empty rows."""
-    rows = open_table(source, TableOptions(**options)).all_rows()
-    return [cells.read_text(place, name, row.get(name)) for place, row in rows]
-
-
-def save(path, content):
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return path
-
-
-def zipped(files):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for name, content in files.items():
-            archive.writestr(name, content)
-    return buffer.getvalue()
-
-
-def workbook(path, rows, *edits):
-    """`edits` change the sheet's XML into what Excel would have stored."""
-    book = openpyxl.Workbook()
-    for row in rows:
-        book.active.append(row)
-    book.save(path)
-    with zipfile.ZipFile(path) as archive:
-        files = {name: archive.read(name).decode() for name in archive.namelist()}
-    for old, new in edits:
-        assert old in files["xl/worksheets/sheet1.xml"]
-        files["xl/worksheets/sheet1.xml"] = files["xl/worksheets/sheet1.xml"].replace(old, new)
-    return save(path, zipped(files))
-
-
-def read_text(tmp_path, text, name="t.csv", **options):
-    return read(save(tmp_path / name, text), **options)
-
-
-def strings(*names):
-    return pa.schema([(name, pa.string()) for name in names])
+from .files import column, read, save, save_and_read, workbook, zipped
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.tsv"])
@@ -130,7 +84,7 @@ def test_files_that_were_joined_give_the_rows_of_both(name, part, tmp_path):
         ("t.jsonl.xz", lzma.compress(b'{"text": "a"}\n{"text": "b"}\n')),
     ],
 )
-def test_other_layouts_and_compressed_files(name, content, tmp_path):
+def test_other_layouts_and_compressed_files_give_their_rows(name, content, tmp_path):
     assert column(save(tmp_path / name, content)) == ["a", "b"]
 
 
@@ -155,8 +109,8 @@ def test_other_layouts_and_compressed_files(name, content, tmp_path):
         ('"Reviews; all",\r\nExported:,today\r\n,\r\n"text","label"\r\né,x\r\n', {}),
     ],
 )
-def test_files_as_people_save_them(content, options, tmp_path):
-    assert read_text(tmp_path, content, **options) == [{"text": "é", "label": "x"}]
+def test_files_are_read_as_people_save_them(content, options, tmp_path):
+    assert save_and_read(tmp_path, content, **options) == [{"text": "é", "label": "x"}]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
@@ -168,7 +122,7 @@ def test_the_encoding_is_found_far_into_a_file(encoding, offset, tmp_path):
 
 def test_a_title_is_passed_over_above_any_names_and_in_a_workbook(tmp_path):
     expected = [{"Remark": "a", "Verdict": "x"}]
-    assert read_text(tmp_path, "March,\n,\nRemark,Verdict\na,x\n") == expected
+    assert save_and_read(tmp_path, "March,\n,\nRemark,Verdict\na,x\n") == expected
     assert read(workbook(tmp_path / "t.xlsx", [["March"], [], ["Remark", "Verdict"], ["a", "x"]])) == expected
     assert column(save(tmp_path / "t.csv", "New tickets\n\ntext\na\n")) == ["a"]
 
@@ -210,7 +164,7 @@ def test_a_header_with_unusual_names_is_no_title(content, tmp_path):
 )
 def test_a_broken_file_is_explained(name, content, message, tmp_path):
     with pytest.raises(ValueError, match=f"{name}.*{message}"):
-        read_text(tmp_path, content, name)
+        save_and_read(tmp_path, content, name)
 
 
 @pytest.mark.parametrize(
@@ -260,11 +214,16 @@ def test_a_cell_that_is_no_text_is_refused_only_if_it_is_read(value, cause):
         column(rows, "other")
 
 
+@pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.txt"])
+def test_a_file_with_one_column_is_not_split_at_a_letter_or_a_comma(name, tmp_path):
+    assert save_and_read(tmp_path, "text\nthat test, too\n", name) == [{"text": "that test, too"}]
+
+
 def test_a_novel_fits_in_a_cell(tmp_path):
     assert len(column(save(tmp_path / "t.csv", f"text,label\n{'a ' * 2_000_000},x\n"))[0]) == 4_000_000
 
 
-def test_excels_escapes_errors_and_formulas(tmp_path):
+def test_excels_escapes_errors_and_formulas_give_their_values(tmp_path):
     rows = [["text", "sum"], ["a_x000D_\nb_x005F_x0041__xD83D__xDE00_", "=1+1"], ["#N/A"], ["=B2"], ["=T(1)"], ["z"]]
     stored = [("<f>B2</f>", "<f>B2</f><v>2</v>"), ('<c r="A5">', '<c r="A5" t="str">')]
     path = workbook(tmp_path / "t.xlsx", rows, *stored)
@@ -315,15 +274,6 @@ def test_class_names_come_from_a_dataset_or_its_parquet_file(tmp_path):
         assert json.dumps(read(source)) == '[{"one": 1, "many": [0, 1], "n": 1}]'
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".parquet"])
-def test_lists_and_odd_values_can_be_written(suffix, tmp_path):
-    schema = strings("half", "id").append(pa.field("labels", pa.list_(pa.string())))
-    write_table(tmp_path / f"t{suffix}", schema, [{"half": "\ud83d", "id": 10**18 + 1, "labels": ["a", "é"]}])
-    (row,) = read(tmp_path / f"t{suffix}")
-    assert row["labels"] == ('["a", "é"]' if suffix in (".csv", ".tsv", ".xlsx") else ["a", "é"])
-    assert row["id"] == str(10**18 + 1)
-
-
 def test_a_workbook_with_several_sheets_needs_one_named(tmp_path):
     book = openpyxl.Workbook()
     for sheet in (book.active, book.create_sheet("second")):
@@ -333,36 +283,3 @@ def test_a_workbook_with_several_sheets_needs_one_named(tmp_path):
     with pytest.raises(ValueError, match="--sheet"):
         read(tmp_path / "t.xlsx")
     assert read(tmp_path / "t.xlsx", sheet="second") == [{"text": "second", "column_2": 5}]
-
-
-def test_json_lines_keep_every_value_exactly(tmp_path):
-    line = '{"a": 1.50, "b": 12345678901234567890123, "c": [null, {"d": 1e400}], "e": "=1+1", "f": true}\n'
-    write_table(tmp_path / "out.jsonl", strings(*"abcef"), read_text(tmp_path, line, "t.jsonl"))
-    assert (tmp_path / "out.jsonl").read_text() == line
-
-
-def test_formulas_do_not_run_and_numbers_stay(tmp_path):
-    texts = ["=1+1", "@SUM(A1)", "+1+1", "-2+3", "\t=1", "-1.5"]
-    for name in ("t.csv", "t.xlsx"):
-        write_table(tmp_path / name, strings("=head"), [{"=head": text} for text in texts])
-    assert [row["'=head"] for row in read(tmp_path / "t.csv")] == [*(f"'{text}" for text in texts[:-1]), "-1.5"]
-    cells = openpyxl.load_workbook(tmp_path / "t.xlsx").active["A"]
-    assert [(cell.value, cell.data_type) for cell in cells] == [(text, "s") for text in ["=head", *texts]]
-
-
-def test_parquet_keeps_its_types(tmp_path):
-    table = pa.table({"n": [1, None], "list": [[1.5], []], "kind": pa.array(["a", "b"]).dictionary_encode()})
-    parquet.write_table(table, tmp_path / "t.parquet")
-    write_table(
-        tmp_path / "out.parquet",
-        open_table(tmp_path / "t.parquet", TableOptions()).schema,
-        read(tmp_path / "t.parquet"),
-    )
-    assert parquet.read_table(tmp_path / "out.parquet").equals(table)
-
-
-def test_a_failure_leaves_the_old_output_and_nothing_else(tmp_path):
-    (path := tmp_path / "t.xlsx").write_text("old")
-    with pytest.raises(ValueError, match="Excel cannot hold row 3"):
-        write_table(path, strings("a"), [{"a": "fine"}, {"a": "x" * 40_000}])
-    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("t.xlsx", "old")]

@@ -8,8 +8,8 @@ from modeling_gpt1.data import TASKS, load_task
 from modeling_gpt1.data.tasks import loading
 from modeling_gpt1.data.tasks.dprd import load_dprd
 
-from ..downloads import ROWS
-from ..tiny import write_csv
+from ...downloads import ROWS
+from ...tiny import write_csv
 
 HUB_COLUMNS = {
     **dict.fromkeys(["cola", "sst2"], ("sentence",)),
