@@ -17,11 +17,13 @@ PLAIN = {
 
 @pytest.mark.parametrize("task", PLAIN)
 def test_a_heuristic_scores_what_the_paper_says(task, language_model, tokenizer, data_dir):
-    splits, heuristic = load_splits(task, data_dir), HEURISTICS[task]
+    splits = load_splits(task, data_dir)
+    heuristic = HEURISTICS[task]
     rows = splits[heuristic.split]
     for row, actual in zip(rows, heuristic.solve(language_model, tokenizer, rows, splits), strict=True):
         texts, contexts, reduction = PLAIN[task](row)
-        assert actual == pytest.approx(score(language_model, tokenizer, texts, contexts, reduction=reduction), abs=1e-4)
+        expected = score(language_model, tokenizer, texts, contexts, reduction=reduction)
+        assert actual == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -29,7 +31,7 @@ def test_no_threshold_beats_the_chosen_one(seed):
     rng = np.random.default_rng(seed)
     labels = rng.integers(2, size=40)
     scores = (labels + rng.normal(size=40)).round(1)
-    best = max(matthews_corrcoef(labels, scores > threshold) for threshold in scores)
+    best = max(matthews_corrcoef(labels, scores > threshold) for threshold in set(scores))
     assert matthews_corrcoef(labels, scores > best_threshold(scores, labels)) == pytest.approx(best)
 
 
@@ -51,11 +53,11 @@ def test_one_task_leaves_its_score_under_trainers_name(gpt1, base, data_dir, tmp
 def test_runs_are_scored_at_each_checkpoint(gpt1, base, book, configs, data_dir, tmp_path):
     runs = [tmp_path / name for name in ("plain", "lstm")]
     for run in runs:
-        saving = {"max_steps": 3, "save_steps": 1, "save_total_limit": 0, "total_batch_size": 2}
+        saving = {"max_steps": 2, "save_steps": 1, "save_total_limit": 0, "total_batch_size": 2}
         gpt1("pretrain", corpus=book, tokenizer=base, config=configs[run.name], output_dir=run, **saving)
-    gpt1("zero-shot", model=runs, data_dir=data_dir, output_dir=tmp_path / "curves")
+    gpt1("zero-shot", model=runs, data_dir=data_dir, max_eval_samples=4, output_dir=tmp_path / "curves")
     rows = read_json(tmp_path / "curves" / "zero_shot.json")
     assert [(row["model"], row["updates"], row["task"]) for row in rows] == [
-        (run.name, updates, task) for run in runs for updates in (1, 2, 3) for task in HEURISTICS
+        (run.name, updates, task) for run in runs for updates in (1, 2) for task in HEURISTICS
     ]
     assert (tmp_path / "curves" / "zero_shot.png").exists()

@@ -16,21 +16,26 @@ def hub(monkeypatch, tmp_path):
     """A loopback Hub, with the real client logged in to it and barred from every other host."""
     server = Hub()
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    environment = {"HF_ENDPOINT": server.url, "HF_HUB_DISABLE_XET": "1", "HF_HUB_CACHE": str(tmp_path / "cache")}
-    for name, value in (environment | {"HF_TOKEN": TOKEN}).items():
-        monkeypatch.setenv(name, value)
+    cache = str(tmp_path / "cache")
+    monkeypatch.setenv("HF_ENDPOINT", server.url)
+    monkeypatch.setenv("HF_HUB_DISABLE_XET", "1")
+    monkeypatch.setenv("HF_HUB_CACHE", cache)
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
 
     # This process's client has read its environment already.
     for name, value in {
         "ENDPOINT": server.url,
         "HUGGINGFACE_CO_URL_TEMPLATE": server.url + "/{repo_id}/resolve/{revision}/{filename}",
         "HF_HUB_DISABLE_XET": True,
-        "HF_HUB_CACHE": environment["HF_HUB_CACHE"],
+        "HF_HUB_CACHE": cache,
         "HF_TOKEN_PATH": str(tmp_path / "no-token"),
     }.items():
         monkeypatch.setattr(constants, name, value)
-    for api in (hf_api.api, getattr(transformers.utils.hub, "hf_api", lambda: hf_api.api)()):  # a recent one's own
-        monkeypatch.setattr(api, "endpoint", server.url)
+    monkeypatch.setattr(hf_api.api, "endpoint", server.url)
+    if hasattr(transformers.utils.hub, "hf_api"):  # Recent releases of transformers keep a client of their own.
+        monkeypatch.setattr(transformers.utils.hub.hf_api(), "endpoint", server.url)
+
+    # The client retries without waiting.
     monkeypatch.setattr(_http, "time", SimpleNamespace(**vars(_http.time) | {"sleep": lambda seconds: None}))
 
     def stay_on_loopback(request):

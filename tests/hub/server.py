@@ -27,6 +27,10 @@ def git_id(content):
     return hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest()
 
 
+def file_id(path, content):
+    return sha256(content) if is_large(path) else git_id(content)
+
+
 class Missing(Exception):
     """Its argument is the Hub's error code."""
 
@@ -38,22 +42,26 @@ class Repo:
     commits: dict = field(default_factory=lambda: {"0" * 40: {}})
 
     def commit_id(self, revision="main"):
-        if self.refs.get(revision, revision) not in self.commits:
+        commit_id = self.refs.get(revision, revision)
+        if commit_id not in self.commits:
             raise Missing("RevisionNotFound")
-        return self.refs.get(revision, revision)
+        return commit_id
 
     def files(self, revision="main"):
         return self.commits[self.commit_id(revision)]
 
 
 class Hub(ThreadingHTTPServer):
-    """`faults` maps a route's name to a status, or to "drop" for a closed connection."""
+    """The server, with the state that the tests set and inspect."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.repos, self.objects, self.faults, self.requests = {}, {}, {}, []
-        self.damages = None  # the name of a file that arrives changed
+        self.repos = {}
+        self.objects = {}  # Large files are kept here by their SHA-256.
+        self.requests = []  # Each request adds the name of its route.
+        self.faults = {}  # A route that is named here answers with that status, or closes the connection for "drop".
+        self.damages = None  # A file of this name arrives changed.
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -74,7 +82,8 @@ class _Handler(BaseHTTPRequestHandler):
     }
 
     def serve(self):
-        self.hub, self.body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.hub = self.server
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         request = f"{self.command} {urlsplit(self.path).path}"
         route = next((name for name, pattern in self.routes.items() if re.fullmatch(pattern, request)), None)
         self.hub.requests.append(route)
@@ -123,17 +132,16 @@ class _Handler(BaseHTTPRequestHandler):
         return self.reply({})
 
     def preupload(self, name, revision):
-        present, asked = self.hub.repos[name].files(revision), json.loads(self.body)
+        present = self.hub.repos[name].files(revision)
+        asked = json.loads(self.body)
         ignored = (asked.get("gitIgnore") or present.get(".gitignore", b"").decode()).split()
 
         def describe(path):
-            mode, identify = ("lfs", sha256) if is_large(path) else ("regular", git_id)
-            oid = identify(present[path]) if path in present else None
             return {
                 "path": path,
-                "uploadMode": mode,
-                "shouldIgnore": any(fnmatch(path, x) for x in ignored),
-                "oid": oid,
+                "uploadMode": "lfs" if is_large(path) else "regular",
+                "shouldIgnore": any(fnmatch(path, pattern) for pattern in ignored),
+                "oid": file_id(path, present[path]) if path in present else None,
             }
 
         self.reply({"files": [describe(file["path"]) for file in asked["files"]]})
@@ -166,7 +174,9 @@ class _Handler(BaseHTTPRequestHandler):
         is_pull = "create_pr" in parse_qs(urlsplit(self.path).query)
         repo.refs["refs/pr/1" if is_pull else revision] = oid
         answer = {"commitOid": oid, "commitUrl": f"{self.hub.url}/{name}/commit/{oid}"}
-        self.reply(answer | ({"pullRequestUrl": f"{self.hub.url}/{name}/discussions/1"} if is_pull else {}))
+        if is_pull:
+            answer["pullRequestUrl"] = f"{self.hub.url}/{name}/discussions/1"
+        self.reply(answer)
 
     def branch(self, name, revision):
         refs = self.hub.repos[name].refs
@@ -191,7 +201,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def resolve(self, name, revision, path):
         repo = self.hub.repos[name]
-        if (content := repo.files(revision).get(path)) is None:
+        content = repo.files(revision).get(path)
+        if content is None:
             raise Missing("EntryNotFound")
-        etag = sha256(content) if is_large(path) else git_id(content)
+        etag = file_id(path, content)
         self.reply(content, headers={"X-Repo-Commit": repo.commit_id(revision), "ETag": f'"{etag}"'})

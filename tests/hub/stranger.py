@@ -18,16 +18,21 @@ def outputs(source, **trust):
         torch.manual_seed(0)  # for a head that the checkpoint lacks
         model = getattr(transformers, name).from_pretrained(source, **trust)
         assert model.get_output_embeddings() is None or model.lm_head.weight is model.get_input_embeddings().weight
-        results[name] = model(**{key: x[None] if "Choice" in name else x for key, x in batch.items()})[0].detach()
+        inputs = batch
+        if "MultipleChoice" in name:
+            inputs = {key: values[None] for key, values in batch.items()}
+        results[name] = model(**inputs)[0].detach()
         if model.can_generate():
             results["text"] = model.generate(**batch, max_new_tokens=3)
     (result,) = transformers.pipeline("text-classification", source, **trust)("The cat sat.")
-    return results | {"pipeline": torch.tensor(result["score"])}
+    results["pipeline"] = torch.tensor(result["score"])
+    return results
 
 
 if __name__ == "__main__":
     sys.modules["modeling_gpt1"] = None  # an import of it now fails
-    out, results = Path(sys.argv[1]), {}
+    out = Path(sys.argv[1])
+    results = {}
     for source in sys.argv[2:]:
         results[source] = outputs(source, trust_remote_code=True)
     for auto in (transformers.AutoModelForSequenceClassification, transformers.AutoTokenizer):

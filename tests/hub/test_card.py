@@ -21,8 +21,14 @@ def test_the_card_has_the_runs_own_settings_and_scores(run_folder):
     record = read_json(run_folder / "run.json")
     write_json(run_folder / "run.json", record | {"base_model": "user/base", "dataset": "user/remarks"})
     card = ModelCard(make_card(run_folder, "user/tiny"))
-    expected = {"library_name": "transformers", "pipeline_tag": "text-classification", "license": "mit"}
-    assert card.data.to_dict().items() >= (expected | {"base_model": "user/base", "datasets": ["user/remarks"]}).items()
+    expected = {
+        "library_name": "transformers",
+        "pipeline_tag": "text-classification",
+        "license": "mit",
+        "base_model": "user/base",
+        "datasets": ["user/remarks"],
+    }
+    assert card.data.to_dict().items() >= expected.items()
     (accuracy,) = (result for result in card.data.eval_results if result.metric_type == "accuracy")
     assert accuracy.metric_value == round(read_json(run_folder / "all_results.json")["eval_accuracy"], 4)
     unpadded = re.sub(" +", " ", card.text)
@@ -35,8 +41,10 @@ def test_a_card_holds_no_local_path(classifier):
 
 
 def test_label_names_stay_text(run_folder):
-    names = ["a\n---\nlicense: other\n# b", "<script>|`[c](d)`*"]
-    write_json(run_folder / "config.json", read_json(run_folder / "config.json") | {"id2label": dict(enumerate(names))})
+    names = ["a\n---\nlicense: other\n# b", "<script>|`[c](d)`*", "1e3"]
+    config = read_json(run_folder / "config.json")
+    config["id2label"] = dict(enumerate(names))
+    write_json(run_folder / "config.json", config)
     card = ModelCard(make_card(run_folder, "user/tiny"))
     listed = re.findall(r"^- \d: (.*)$", card.text, re.MULTILINE)
     assert card.data.license == "mit"
@@ -47,7 +55,12 @@ def test_label_names_stay_text(run_folder):
 def test_any_edit_makes_a_card_the_users(base):
     card = make_card(base, "user/tiny")
     assert is_generated(card)
-    assert not any(map(is_generated, (card.replace("mit", "other"), card + "Thanks.")))
+    assert not is_generated(card.replace("mit", "other"))
+    assert not is_generated(card + "Thanks.")
+
+
+def test_a_card_that_an_earlier_release_wrote_still_counts_as_generated():
+    assert is_generated("# tiny\n\n<!-- gpt1 upload rewrites this card unless you edit it. da0f266deed7 -->\n")
 
 
 @pytest.mark.parametrize(

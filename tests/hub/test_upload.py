@@ -27,10 +27,11 @@ def test_only_the_models_files_go_up_in_one_commit_and_come_back_whole(gpt1, hub
         (run_folder / name).write_text("private")
     assert hub.url in gpt1("upload", run_folder, repo_id=REPO)
     assert set(hub.repos[REPO].files()) == OWN_FILES
-    assert (hub.requests.count("commit"), hub.requests.count("store")) == (1, 1)
-    assert not any(
-        secret.encode() in content for content in hub.repos[REPO].files().values() for secret in (TOKEN, "/pytest-")
-    )
+    assert hub.requests.count("commit") == 1
+    assert hub.requests.count("store") == 1
+    for content in hub.repos[REPO].files().values():
+        assert TOKEN.encode() not in content
+        assert b"/pytest-" not in content
     local, remote = (pipeline("text-classification", str(source))("the cat sat") for source in (run_folder, REPO))
     assert remote == local
 
@@ -41,7 +42,7 @@ def test_a_dry_run_shows_the_files_and_the_card_with_no_request(gpt1, hub, run_f
     assert hub.requests == []
 
 
-def test_private_revision_and_create_pr(gpt1, hub, base, run_folder):
+def test_a_branch_and_a_pull_request_leave_main_alone(gpt1, hub, base, run_folder):
     gpt1("upload", base, repo_id=REPO, private=True, revision="draft")
     assert "discussions/1" in gpt1("upload", run_folder, repo_id=REPO, create_pr=True)
     repo = hub.repos[REPO]
@@ -107,10 +108,15 @@ def test_a_failure_names_its_cause_and_a_second_try_succeeds(gpt1, hub, run_fold
     assert TOKEN not in message
     assert not any(repo.files() for repo in hub.repos.values())
     hub.faults.clear()
+    gpt1("upload", run_folder, repo_id=REPO)
+    assert set(hub.repos[REPO].files()) == OWN_FILES
+    assert len(hub.repos[REPO].commits) == 2  # The repository starts with an empty one.
+
+
+def test_uploading_the_same_files_again_adds_no_commit(gpt1, hub, run_folder):
     for _ in range(2):
         gpt1("upload", run_folder, repo_id=REPO)
-    assert set(hub.repos[REPO].files()) == OWN_FILES
-    assert len(hub.repos[REPO].commits) == 2  # the empty first one, and ours
+    assert hub.requests.count("commit") == 1
 
 
 @pytest.mark.parametrize(("status", "cause"), [(401, "hf auth login"), (403, "no permission"), (429, "rate limit")])
@@ -125,7 +131,8 @@ def test_a_refusal_over_xet_gets_its_advice(gpt1, hub, run_folder, status, cause
 
 def test_no_push_sends_the_users_rows(gpt1, hub, base, classifier, tmp_path):
     flags = {"model": base, "train_file": classifier.with_name("train.csv"), "transform": "classification"}
-    gpt1("finetune", **flags, output_dir=tmp_path / "run", push_to_hub=True, hub_model_id=REPO, hub_strategy="end")
+    pushing = {"push_to_hub": True, "hub_model_id": REPO, "hub_strategy": "end"}
+    gpt1("finetune", output_dir=tmp_path / "run", max_steps=1, **flags, **pushing)
     assert (tmp_path / "run" / "eval_predictions.csv").exists()
     gpt1("upload", tmp_path / "run", repo_id="user/uploaded")
     args = TrainingArguments(tmp_path / "run", hub_model_id="user/pushed", use_cpu=True)
@@ -149,14 +156,18 @@ def test_a_file_that_arrives_changed_is_reported(gpt1, hub, base, name):
 
 @pytest.mark.parametrize("cause", ["does not load", "lacks the weights", "NaN", "no tokenizer.json"])
 def test_a_broken_checkpoint_is_not_sent(gpt1, hub, run_folder, cause):
-    path, tensors = run_folder / "model.safetensors", {name: x.clone() for name, x in weights(run_folder).items()}
+    path = run_folder / "model.safetensors"
+    tensors = {name: tensor.clone() for name, tensor in weights(run_folder).items()}
     if cause == "does not load":
         path.write_bytes(path.read_bytes()[:999])
     elif cause == "no tokenizer.json":
         (run_folder / "tokenizer.json").unlink()
+    elif cause == "NaN":
+        tensors["classifier.bias"].fill_(torch.nan)
+        save_file(tensors, path)
     else:
-        bias = tensors.pop("classifier.bias")
-        save_file(tensors | ({"classifier.bias": bias * torch.nan} if cause == "NaN" else {}), path)
+        del tensors["classifier.bias"]
+        save_file(tensors, path)
     assert cause in gpt1("upload", run_folder, repo_id=REPO, fails=True)
     assert hub.requests == []
 

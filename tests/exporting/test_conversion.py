@@ -1,3 +1,5 @@
+"""`convert` and `export` move models between transformers' `OpenAIGPT` classes and ours."""
+
 import pytest
 import torch
 import transformers
@@ -56,7 +58,8 @@ def test_a_converted_model_gives_the_same_outputs(gpt1, stock_tokenizer, tmp_pat
 def test_an_export_needs_no_code_and_keeps_ids_and_logits(gpt1, base, tokenizer, language_model, tmp_path):
     assert "What is lost" in gpt1("export", model=base, output_dir=tmp_path)
     assert not list(tmp_path.glob("*.py"))
-    stock, text = AutoModelForCausalLM.from_pretrained(tmp_path), "The cat didn't\nrain."
+    stock = AutoModelForCausalLM.from_pretrained(tmp_path)
+    text = "The cat didn't\nrain."
     ids = AutoTokenizer.from_pretrained(tmp_path)(text, return_tensors="pt")["input_ids"]
     assert type(stock).__name__ == "OpenAIGPTLMHeadModel"
     assert ids[0].tolist() == tokenizer(text)["input_ids"]
