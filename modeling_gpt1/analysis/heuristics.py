@@ -18,7 +18,7 @@ from ..data.tasks.dprd import load_dprd
 from ..data.tasks.loading import load_task
 from ..inference.scoring import score
 from ..metrics.paper import load_metric
-from ..metrics.results import prefix_of
+from ..metrics.split_scores import prefix_of
 from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..support.interface import PathLike

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..inference.evaluation import check_no_run
-from ..loading.models import Model, is_name, load_language_model, locate
+from ..loading.models import Model, load_language_model
+from ..loading.names import is_name, locate
 from ..metrics.results import RESULTS
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..runs.checkpoints import list_checkpoints, step_of

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..data.tables.columns import ColumnOptions, empty_column, find_text, find_texts, read_texts
-from ..data.tables.readers import TableOptions, open_table
+from ..data.columns import ColumnOptions, find_empty_column, find_sentence_column, find_text_columns, read_texts
+from ..data.tables import TableOptions, open_table
 from ..data.tables.text_files import format_suffix, open_text
 from ..data.transformations import SCORES
 from ..inference.head import Head
@@ -61,12 +61,12 @@ def _read_examples(head: Head, input_file: Any, text_column: str | None) -> dict
     table = open_table(input_file, TableOptions(), "the input")
     options = ColumnOptions(text_column=text_column)
     transformation = head.transformation(table, options)
-    roles = find_texts(table, transformation, options, known_columns)
+    roles = find_text_columns(table, transformation, options, known_columns)
 
     examples = []
     for place, row in islice(table, _MAX_ROWS):
         texts = read_texts(place, row, roles)
-        if empty_column(texts, roles, transformation) is None:
+        if find_empty_column(texts, roles, transformation) is None:
             examples.append(texts)
     if not examples:
         raise ValueError(_NO_TEXT)
@@ -115,7 +115,7 @@ def _read_plain_texts(input_file: Any, text_column: str | None) -> list[str]:
         return [" ".join(paragraph.split()) for paragraph in paragraphs]
 
     table = open_table(input_file, TableOptions(), "the input")
-    roles = {"text": [find_text(table, text_column)]}
+    roles = {"text": [find_sentence_column(table, text_column)]}
     return [read_texts(place, row, roles)["text"] for place, row in islice(table, MAX_TOKENS)]
 
 

@@ -4,7 +4,8 @@ from typing import Any
 
 from transformers import PreTrainedConfig, PreTrainedModel
 
-from ..loading.models import load_tokenizer, load_weights, locate
+from ..loading.names import locate
+from ..loading.pretrained import load_tokenizer, load_weights
 from ..model import architecture_gpt1
 from ..model.architecture_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice
 from ..model.checkpoints_gpt1 import HEAD_NAMES, RELEASED_MODEL

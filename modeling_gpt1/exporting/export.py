@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
-from ..data.tables.labelled import Rows
+from ..data.tables import TableSource
 from ..loading.engines import CONFIG_FILE, GENERATOR_FILE, ONNX_FILE, open_export
-from ..loading.models import Model, as_checkpoint, load_config, load_tokenizer, load_weights
+from ..loading.models import Model, as_checkpoint
+from ..loading.pretrained import load_config, load_tokenizer, load_weights
 from ..model import architecture_gpt1
 from ..model.architecture_gpt1 import GPT1ForCausalLM, GPT1Model, GPT1TaskModel
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
@@ -34,7 +35,7 @@ def export(
     output_dir: PathLike,
     format: Literal["openai", "ctranslate2", "onnx"] = "openai",
     quantization: Literal["int8"] | None = None,
-    input_file: Rows | None = None,
+    input_file: TableSource | None = None,
     text_column: str | None = None,
 ) -> list[str]:
     """Export a model for ONNX Runtime, for CTranslate2, or for transformers' own OpenAIGPTLMHeadModel.

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer
 from torch import Tensor
 from transformers import OpenAIGPTConfig, OpenAIGPTLMHeadModel, TokenizersBackend
 
-from ..loading.models import load_config, load_tokenizer, load_weights
+from ..loading.pretrained import load_config, load_tokenizer, load_weights
 from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.checkpoints_gpt1 import CONFIG_NAMES, LINEAR_NAMES, NORM_NAMES
 from ..model.tokenization_gpt1 import TASK_TOKENS, GPT1Tokenizer

@@ -7,7 +7,7 @@ import torch
 import transformers
 from transformers.dynamic_module_utils import get_relative_import_files
 
-from ..loading.models import naming_damage
+from ..loading.damage import naming_damage
 from ..model import architecture_gpt1
 from ..model.architecture_gpt1 import GPT1ForMultipleChoice
 from ..support.files import read_json

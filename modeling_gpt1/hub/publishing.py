@@ -9,7 +9,8 @@ from typing import Any
 from huggingface_hub import get_token
 from huggingface_hub.utils import validate_repo_id
 
-from ..loading.models import Model, as_checkpoint, is_name
+from ..loading.models import Model, as_checkpoint
+from ..loading.names import is_name
 from ..support.interface import subcommand
 from .card import CARD_FILE, make_card, read_users_card
 from .errors import explaining_hub_errors
