@@ -21,7 +21,7 @@ from ..training.job import FinetuningJob, Limits
 from ..training.recipes import Recipe, RecipeName
 from ..training.seeds import refuse_single_run_flags, run_on_seeds
 from .figures import plot_beside_paper, plot_layers
-from .report import Row, report_files, write_report
+from .report import ReportRow, report_files, write_report
 
 logger = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ def reproduce(
     max_train_samples: Positive | None = None,
     max_eval_samples: Positive | None = None,
     **training: Any,
-) -> list[Row]:
+) -> list[ReportRow]:
     """Fine-tune on the paper's tasks, and compare the scores with the paper's. Finished runs are skipped.
 
     It returns the rows of `results.json`. Further keywords are those of `FinetuningArguments`.
@@ -111,7 +111,7 @@ def ablate(
     max_train_samples: Positive | None = None,
     max_eval_samples: Positive | None = None,
     **training: Any,
-) -> list[Row]:
+) -> list[ReportRow]:
     """Run the paper's ablations, and compare the scores with the paper's. Finished runs are skipped.
 
     It returns the rows of `ablations.json`. Further keywords are those of `FinetuningArguments`.
@@ -152,7 +152,7 @@ def transfer(
     max_train_samples: Positive | None = None,
     max_eval_samples: Positive | None = None,
     **training: Any,
-) -> list[Row]:
+) -> list[ReportRow]:
     """Fine-tune with more and more pre-trained blocks, and plot the scores. Finished runs are skipped.
 
     It returns the rows of `transfer.json`. Further keywords are those of `FinetuningArguments`.
@@ -208,7 +208,7 @@ class _Experiment:
         for trial in trials:
             self._job_of(trial).check(self.path_of(trial))
 
-    def run(self, trial: _Trial, seeds: Sequence[int] | None = None) -> list[Row]:
+    def run(self, trial: _Trial, seeds: Sequence[int] | None = None) -> list[ReportRow]:
         """Run a trial unless it is finished, and return its rows of the report."""
         job = self._job_of(trial)
         path = self.path_of(trial)
@@ -260,7 +260,7 @@ def _holds_runs(folder: OutputFolder) -> bool:
 
 def _run_after(
     experiment: _Experiment, intermediate_task: str, tasks: Sequence[str], seeds: Sequence[int] | None
-) -> list[Row]:
+) -> list[ReportRow]:
     """Fine-tune on the intermediate task, and then on each other task from that model."""
     first = _Trial(intermediate_task)
     experiment.run(first, seeds)
@@ -300,7 +300,7 @@ def _paper_ablation_score(trial: _Trial) -> float | None:
     return _PAPER_ABLATIONS[trial.variant][GLUE.index(trial.task)]
 
 
-def _report_rows(task: str, metric: str, results: Mapping[str, Any]) -> list[Row]:
+def _report_rows(task: str, metric: str, results: Mapping[str, Any]) -> list[ReportRow]:
     """Make a row for each score that the paper reports: on the test split if it has labels, else on validation."""
     rows = []
     # Some tasks have scores for their parts too, such as RACE's middle and high school questions.

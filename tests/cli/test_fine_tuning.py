@@ -4,31 +4,42 @@ import json
 import shutil
 
 import pytest
+from matplotlib.figure import Figure
 from transformers import pipeline
 
 from modeling_gpt1 import GPT1Config, GPT1Tokenizer
 from modeling_gpt1.data import TASKS
-from modeling_gpt1.inference import prediction
 
 from ..downloads import ROWS
 from ..tiny import read_csv, read_json, sentences, write_csv
 
 
+@pytest.fixture
+def _no_drawing(monkeypatch):
+    """Drawing takes longer than training. The first test draws each kind of picture once."""
+    monkeypatch.setattr(Figure, "savefig", lambda figure, path: path.touch())
+
+
 @pytest.mark.parametrize("name", TASKS)
-def test_every_task_trains_and_scores_as_its_saved_model_does(gpt1, name, base, data_dir, tmp_path):
+def test_every_task_trains_and_scores_as_its_saved_model_does(gpt1, name, base, data_dir, tmp_path, request):
+    if name not in ("cola", "stsb"):
+        request.getfixturevalue("_no_drawing")
+    task = TASKS[name]
     gpt1("finetune", task=name, model=base, data_dir=data_dir, output_dir=tmp_path, num_train_epochs=1)
-    task, results = TASKS[name], read_json(tmp_path / "all_results.json")
     assert list(GPT1Config.from_pretrained(tmp_path).id2label.values()) == list(task.labels or ["score"])
     assert GPT1Tokenizer.from_pretrained(tmp_path).task_tokens
-    assert {"learning_curve.png", f"validation_{'confusion' if task.labels else 'scatter'}.png"} <= {
-        path.name for path in tmp_path.iterdir()
-    }
-    keys = ["_".join(filter(None, ("eval", part, task.metric))) for part in task.paper]
+    assert (tmp_path / "learning_curve.png").exists()
+    assert (tmp_path / ("validation_confusion.png" if task.labels else "validation_scatter.png")).exists()
+
     gpt1("evaluate", model=tmp_path, task=name, data_dir=data_dir, output_dir=tmp_path / "again")
-    again = read_json(tmp_path / "again" / "all_results.json")
-    assert [again[key] for key in keys] == pytest.approx([results[key] for key in keys])
+    trained = read_json(tmp_path / "all_results.json")
+    evaluated = read_json(tmp_path / "again" / "all_results.json")
+    for part in task.paper:
+        key = f"eval_{part}_{task.metric}" if part else f"eval_{task.metric}"
+        assert evaluated[key] == pytest.approx(trained[key])
 
 
+@pytest.mark.usefixtures("_no_drawing")
 def test_a_test_split_without_labels_gets_a_submission_and_no_score(gpt1, base, data_dir, tmp_path):
     gpt1("finetune", task="mnli", model=base, data_dir=data_dir, output_dir=tmp_path, max_steps=1, bf16=True)
     assert read_json(tmp_path / "run.json")["settings"]["bf16"]
@@ -40,16 +51,20 @@ def test_a_test_split_without_labels_gets_a_submission_and_no_score(gpt1, base, 
         assert {label for _, label in lines} <= set(TASKS["mnli"].labels)
 
 
-def test_predictions_keep_every_row_and_column_and_equal_the_pipelines(gpt1, classifier, tmp_path, monkeypatch):
-    monkeypatch.setattr(prediction, "_ROWS_PER_CHUNK", 7)
+def test_predictions_keep_every_row_and_column_and_equal_the_pipelines(gpt1, classifier, tmp_path):
     texts = [*sentences(20, 5), "007", "NA", 'a "line"\nbreak']
-    source = write_csv(tmp_path / "in.csv", [["id", "Remark"], *([f"{i:03}", text] for i, text in enumerate(texts))])
-    gpt1("predict", model=classifier, input_file=source, output_file=tmp_path / "out.csv", batch_size=3)
+    many_texts = texts * 100  # `predict` reads them in more than one chunk.
+    numbered = [[f"{number:05}", text] for number, text in enumerate(many_texts)]
+    source = write_csv(tmp_path / "in.csv", [["id", "Remark"], *numbered])
+    gpt1("predict", model=classifier, input_file=source, output_file=tmp_path / "out.csv", batch_size=150)
+
     rows = read_csv(tmp_path / "out.csv")
-    assert [{"id": row["id"], "Remark": row["Remark"]} for row in rows] == read_csv(source)
-    for row, result in zip(rows, pipeline("text-classification", str(classifier))(texts), strict=True):
-        assert row["prediction"] == result["label"]
-        assert float(row[f"probability_{result['label']}"]) == pytest.approx(result["score"], abs=1e-4)
+    assert [[row["id"], row["Remark"]] for row in rows] == numbered
+    answers = dict(zip(texts, pipeline("text-classification", str(classifier))(texts), strict=True))
+    for row in rows:
+        answer = answers[row["Remark"]]
+        assert row["prediction"] == answer["label"]
+        assert float(row[f"probability_{answer['label']}"]) == pytest.approx(answer["score"], abs=1e-4)
 
 
 def test_an_empty_text_keeps_its_row_and_a_long_one_is_counted(gpt1, classifier, tmp_path, caplog):
@@ -62,32 +77,40 @@ def test_an_empty_text_keeps_its_row_and_a_long_one_is_counted(gpt1, classifier,
     assert "is the input file" in gpt1("predict", model=classifier, input_file=source, output_file=source, fails=True)
 
 
-FILES = {
-    "entailment": (["premise", "hypothesis", "label"], lambda i, a, b: [a, b, ["yes", "no"][i % 2]]),
-    "similarity": (["sentence1", "sentence2", "score"], lambda i, a, b: [a, b, i / 7]),
-    "multiple_choice": (
-        ["context", "choice1", "choice2", "choice3", "label"],
-        lambda i, a, b: [a, b, "rain", "sun" * (i % 2), "AB"[i % 2]],
-    ),
-}
+def entailment_row(number, first, second):
+    return {"premise": first, "hypothesis": second, "label": "no" if number % 2 else "yes"}
 
 
-@pytest.mark.parametrize("transform", FILES)
+def similarity_row(number, first, second):
+    return {"sentence1": first, "sentence2": second, "score": number / 7}
+
+
+def multiple_choice_row(number, first, second):
+    third_choice = "sun" if number % 2 else ""
+    return {"context": first, "choice1": second, "choice2": "rain", "choice3": third_choice, "label": "AB"[number % 2]}
+
+
+ROW_MAKERS = {"entailment": entailment_row, "similarity": similarity_row, "multiple_choice": multiple_choice_row}
+
+
+@pytest.mark.usefixtures("_no_drawing")
+@pytest.mark.parametrize("transform", ROW_MAKERS)
 def test_each_transformation_goes_from_a_file_to_predictions(gpt1, transform, base, tmp_path):
-    header, make_row = FILES[transform]
-    rows = map(make_row, range(30), sentences(30), sentences(30, 1))
-    table, model = write_csv(tmp_path / "rows.csv", [header, *rows]), tmp_path / "model"
-    gpt1("finetune", transform=transform, train_file=table, test_file=table, model=base, output_dir=model)
+    rows = list(map(ROW_MAKERS[transform], range(30), sentences(30), sentences(30, 1)))
+    table = write_csv(tmp_path / "rows.csv", [rows[0].keys(), *(row.values() for row in rows)])
+    model = tmp_path / "model"
+    gpt1("finetune", transform=transform, train_file=table, test_file=table, model=base, output_dir=model, max_steps=4)
     gpt1("predict", model=model, input_file=table, output_file=tmp_path / "out.jsonl")
     gpt1("evaluate", model=model, input_file=table, output_dir=tmp_path / "scores")
-    trained, scored = read_json(model / "all_results.json"), read_json(tmp_path / "scores" / "all_results.json")
+
+    scores = read_json(tmp_path / "scores" / "all_results.json")
+    assert scores["eval_loss"] == pytest.approx(read_json(model / "all_results.json")["test_loss"])
     predicted = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
-    assert scored["eval_loss"] == pytest.approx(trained["test_loss"])
     if transform == "similarity":
-        errors = [(row["prediction"] - float(row["score"])) ** 2 for row in predicted]
-        assert sum(errors) / 30 == pytest.approx(scored["eval_loss"], rel=1e-4)
+        squared_errors = [(row["prediction"] - float(row["score"])) ** 2 for row in predicted]
+        assert sum(squared_errors) / 30 == pytest.approx(scores["eval_loss"], rel=1e-4)
     else:
-        assert sum(row["prediction"] == row["label"] for row in predicted) / 30 == scored["eval_accuracy"]
+        assert sum(row["prediction"] == row["label"] for row in predicted) / 30 == scores["eval_accuracy"]
 
 
 @pytest.mark.parametrize(
@@ -102,7 +125,8 @@ def test_each_transformation_goes_from_a_file_to_predictions(gpt1, transform, ba
     ],
 )
 def test_a_mistake_gets_a_message_and_leaves_nothing(gpt1, flags, message, base, tmp_path):
-    assert message in gpt1("finetune", **{"model": base, "output_dir": tmp_path / "out"} | flags, fails=True)
+    flags = {"model": base, **flags}
+    assert message in gpt1("finetune", **flags, output_dir=tmp_path / "out", fails=True)
     assert not (tmp_path / "out").exists()
 
 
@@ -114,6 +138,7 @@ def test_a_model_that_does_not_suit_is_explained(gpt1, base, classifier, data_di
     assert "header" in gpt1("evaluate", model=damaged, task="cola", data_dir=data_dir, fails=True)
 
 
+@pytest.mark.usefixtures("_no_drawing")
 def test_the_demo_runs_from_any_folder_and_leaves_nothing(gpt1, base, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     printed = gpt1("demo", model=base)

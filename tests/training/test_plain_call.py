@@ -1,8 +1,7 @@
 """`finetune` with a table and nothing else."""
 
+import logging
 import random
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -10,104 +9,163 @@ import pytest
 from transformers import pipeline
 
 import modeling_gpt1 as gpt1
+from modeling_gpt1.data.task_data import TaskData
 from modeling_gpt1.metrics.paper import expected_calibration_error
+from modeling_gpt1.training.initial_model import InitialModel
+from modeling_gpt1.training.job import FinetuningJob
+from modeling_gpt1.training.recipes import Recipe
 
 from ..tiny import assert_same_weights, read_json, sentences, tickets, weights
+
+PAPER_SETTINGS = {
+    "learning_rate": 6.25e-5,
+    "total_batch_size": 32,
+    "num_train_epochs": 3,
+    "lm_loss_weight": 0.5,
+    "warmup_steps": 0.002,
+    "fit_head": None,
+    "class_weights": None,
+}
 
 
 @pytest.fixture
 def train(base, tmp_path):
-    def run(rows, name="out", **keywords):
-        return gpt1.finetune(rows, tmp_path / name, **{"model": base} | keywords)
+    def run(rows, name="out", model=base, **keywords):
+        return gpt1.finetune(rows, tmp_path / name, model=model, **keywords)
 
     return run
+
+
+@pytest.fixture(scope="module")
+def plain_run(base, tmp_path_factory):
+    """The folder of a finished run on twenty rows, with no options."""
+    folder = tmp_path_factory.mktemp("plain")
+    gpt1.finetune(tickets(20), folder, model=base)
+    return folder
 
 
 def settings_of(folder):
     return read_json(folder / "run.json")["settings"]
 
 
+def has_trained(folder, base):
+    name = "model.layers.0.mlp.up_proj.weight"
+    return not weights(folder)[name].equal(weights(base)[name])
+
+
 def skewed(count, seed, noise=0.0):
-    """One row in ten is rare. Its last word gives a row's class away, but for a share of them."""
-    rng, rows = random.Random(seed), []
+    """Make rows of which one in ten is rare. The last word gives the class away, except in a share `noise` of them."""
+    rng = random.Random(seed)
+    rows = []
     for number, text in enumerate(sentences(count, seed)):
         label = "common" if number % 10 else "rare"
-        word = rng.choice(["cat", "dog"]) if rng.random() < noise else {"common": "cat", "rare": "dog"}[label]
+        word = "cat" if label == "common" else "dog"
+        if rng.random() < noise:
+            word = rng.choice(["cat", "dog"])
         rows.append({"text": f"{text} {word}", "label": label})
     return rows
 
 
-def test_a_program_with_no_logging_is_told_the_choices_and_the_baselines(base, tmp_path):
+def test_a_program_with_no_logging_is_told_the_choices_and_the_baselines(train, tmp_path, capsys, monkeypatch):
     pd.DataFrame(tickets()).to_csv(tmp_path / "tickets.csv", index=False)
-    program = f"import modeling_gpt1; modeling_gpt1.finetune('tickets.csv', 'out', model={str(base)!r})"
-    said = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True)
-    results = read_json(tmp_path / "out" / "all_results.json")
-    model, tfidf, commonest = (results[f"eval_{mark}macro_f1"] for mark in ("", "tfidf_", "majority_"))
-    assert "the transformation is classification" in said.stderr
-    assert f"the model {model:.3f}, TF-IDF {tfidf:.3f}, the commonest answer {commonest:.3f}" in said.stderr
+    monkeypatch.setattr(logging.getLogger("modeling_gpt1"), "propagate", False)  # This hides pytest's handlers.
+    results = train(tmp_path / "tickets.csv", max_steps=2)
+
+    printed = capsys.readouterr().err
+    assert "the transformation is classification" in printed
+    assert f"the model {results['eval_macro_f1']:.3f}, TF-IDF {results['eval_tfidf_macro_f1']:.3f}" in printed
+    assert f"the commonest answer {results['eval_majority_macro_f1']:.3f}" in printed
 
 
-@pytest.mark.parametrize("recipe", [None, "paper"])
-def test_twenty_rows_leave_a_trained_model(recipe, train, base, tmp_path):
-    results = train(tickets(20), recipe=recipe)
-    name = "model.layers.0.mlp.up_proj.weight"
-    assert not weights(tmp_path / "out")[name].equal(weights(base)[name])
-    assert results["kept_step"] > (1 if recipe else 25)
+def test_twenty_rows_leave_a_trained_model(plain_run, base):
+    assert has_trained(plain_run, base)
+    assert read_json(plain_run / "all_results.json")["kept_step"] > 25
 
 
-def test_a_large_table_takes_fewer_updates_than_with_the_papers_recipe(train, tmp_path):
-    rows = [{"text": f"a {number}", "label": number % 2} for number in range(31_000)]
-    train(rows, max_steps=1, max_eval_samples=10)
-    settings = settings_of(tmp_path / "out")
-    assert (settings["total_batch_size"], settings["num_train_epochs"]) == (32, 2)
+def test_twenty_rows_leave_a_trained_model_with_the_papers_recipe_too(train, base, tmp_path):
+    assert train(tickets(20), recipe="paper")["kept_step"] > 1
+    assert has_trained(tmp_path / "out", base)
+    assert PAPER_SETTINGS.items() <= settings_of(tmp_path / "out").items()
 
 
-def test_a_task_keeps_the_papers_recipe_and_the_flag_chooses_either(train, data_dir, tmp_path):
-    paper = {"learning_rate": 6.25e-5, "total_batch_size": 32, "num_train_epochs": 3, "lm_loss_weight": 0.5}
-    paper |= {"warmup_steps": 0.002, "fit_head": None, "class_weights": None}
-    train(None, "task", task="rte", data_dir=data_dir)
-    train(tickets(), "table", recipe="paper")
-    train(None, "auto", task="rte", data_dir=data_dir, recipe="auto")
-    assert paper.items() <= settings_of(tmp_path / "task").items()
-    assert paper.items() <= settings_of(tmp_path / "table").items()
-    assert not paper.items() & [(name, settings_of(tmp_path / "auto")[name]) for name in paper]
+def test_a_finished_run_keeps_checkpoints_only_if_asked(plain_run, train, base, tmp_path):
+    train(tickets(20), save_total_limit=2)
+    assert list((tmp_path / "out").glob("checkpoint-*/optimizer.pt"))
+    assert not list(plain_run.glob("checkpoint-*"))
+    assert_same_weights(plain_run, tmp_path / "out")
+    assert gpt1.finetune(tickets(20), plain_run, model=base) == read_json(plain_run / "all_results.json")
+
+
+def test_a_large_table_takes_fewer_updates_than_with_the_papers_recipe(base, data_dir, tmp_path):
+    data = TaskData.from_task("cola", data_dir)
+    data.splits["train"] = data.splits["train"].select([0] * 31_000)
+    args = FinetuningJob(data, InitialModel(str(base)), Recipe("auto")).training_arguments(tmp_path, earlier=None)
+    assert args.total_batch_size == 32
+    assert args.num_train_epochs == 2
+
+
+def test_a_task_keeps_the_papers_recipe_unless_auto_is_asked_for(train, data_dir, tmp_path):
+    train(None, "paper", task="rte", data_dir=data_dir)
+    assert PAPER_SETTINGS.items() <= settings_of(tmp_path / "paper").items()
+
+    train(None, "auto", task="rte", data_dir=data_dir, recipe="auto", max_steps=1)
+    auto_settings = settings_of(tmp_path / "auto")
+    assert all(auto_settings[name] != value for name, value in PAPER_SETTINGS.items())
 
 
 def test_an_explicit_setting_wins(train, tmp_path):
-    given = {"learning_rate": 0.003, "num_train_epochs": 1, "warmup_steps": 0, "lm_loss_weight": 0.25}
-    given |= {"per_device_train_batch_size": 5, "metric_for_best_model": "loss"}
+    given = {
+        "learning_rate": 0.003,
+        "num_train_epochs": 1,
+        "warmup_steps": 0,
+        "lm_loss_weight": 0.25,
+        "per_device_train_batch_size": 5,
+        "metric_for_best_model": "loss",
+    }
     assert train(tickets(), fit_head=False, class_weights="none", **given)["train_steps"] == 11
-    assert (given | {"fit_head": None, "class_weights": None}).items() <= settings_of(tmp_path / "out").items()
+    expected = {**given, "fit_head": None, "class_weights": None}
+    assert expected.items() <= settings_of(tmp_path / "out").items()
 
 
 def test_a_skewed_table_learns_its_rare_class(train, tmp_path):
     results = train(skewed(300, 0), test_file=skewed(200, 1), learning_rate=3e-3)
     assert settings_of(tmp_path / "out")["metric_for_best_model"] == "macro_f1"
-    assert min(results["test_recall_rare"], results["test_recall_common"]) > 0.6
+    assert results["test_recall_rare"] > 0.6
+    assert results["test_recall_common"] > 0.6
 
 
 @pytest.mark.parametrize("keywords", [{}, {"recipe": "paper", "class_weights": "balanced"}, {"lora_rank": 2}], ids=str)
 def test_class_weights_do_not_overstate_the_rare_class(keywords, train, tmp_path):
-    test = skewed(500, 2, noise=0.7)
-    train(skewed(500, 0, noise=0.7), validation_file=skewed(300, 1, noise=0.7), learning_rate=1e-3, **keywords)
-    probabilities = gpt1.predict(tmp_path / "out", test)["probability_rare"]
+    rows = skewed(500, 0, noise=0.7)
+    train(rows, validation_file=skewed(300, 1, noise=0.7), learning_rate=1e-3, num_train_epochs=1, **keywords)
+
+    test_rows = skewed(500, 2, noise=0.7)
+    probabilities = gpt1.predict(tmp_path / "out", test_rows)["probability_rare"]
     assert probabilities.mean() == pytest.approx(0.1, abs=0.03)
-    answers = pipeline("text-classification", str(tmp_path / "out"), top_k=None)(test[0]["text"])[0]
-    assert {x["label"]: x["score"] for x in answers}["rare"] == pytest.approx(probabilities[0], abs=1e-5)
+
+    answers = pipeline("text-classification", str(tmp_path / "out"), top_k=None)(test_rows[0]["text"])[0]
+    scores = {answer["label"]: answer["score"] for answer in answers}
+    assert scores["rare"] == pytest.approx(probabilities[0], abs=1e-5)
 
 
 def test_a_rare_label_among_several_is_not_overstated_either(train, tmp_path):
-    rows, validation = ([x | {"label": [x["label"]]} for x in skewed(400, seed, noise=1)] for seed in (0, 1))
-    train(rows, validation_file=validation)
+    def with_label_lists(rows):
+        return [{**row, "label": [row["label"]]} for row in rows]
+
+    validation = with_label_lists(skewed(400, 1, noise=1))
+    train(with_label_lists(skewed(400, 0, noise=1)), validation_file=validation, num_train_epochs=1)
     assert gpt1.predict(tmp_path / "out", validation)["probability_rare"].mean() == pytest.approx(0.1, abs=0.03)
 
 
 def test_the_calibration_error_is_that_of_the_predictions(train, tmp_path):
-    assert expected_calibration_error(np.array([0.95, 0.95, 0.6, 0.6]), np.array([1, 0, 1, 1])) == pytest.approx(0.425)
-    results = train(tickets(), validation_file=tickets(50, 1))
+    known = expected_calibration_error(np.array([0.95, 0.95, 0.6, 0.6]), np.array([1, 0, 1, 1]))
+    assert known == pytest.approx(0.425)
+
+    results = train(tickets(), validation_file=tickets(50, 1), max_steps=2)
     rows = pd.read_csv(tmp_path / "out" / "eval_predictions.csv")
-    sureness, is_right = rows.filter(like="probability").max(axis=1), rows["label"] == rows["prediction"]
-    expected = expected_calibration_error(sureness.to_numpy(), is_right.to_numpy())
+    confidence = rows.filter(like="probability").max(axis=1).to_numpy()
+    is_right = (rows["label"] == rows["prediction"]).to_numpy()
+    expected = expected_calibration_error(confidence, is_right)
     assert results["eval_calibration_error"] == pytest.approx(expected, abs=1e-5)
 
 
@@ -128,29 +186,32 @@ def test_tfidf_is_scored_on_every_kind_of_table(make_row, metric, train):
 
 
 def test_of_equal_scores_the_later_model_is_kept(train):
-    results = train(tickets(), learning_rate=0)
+    results = train(tickets(20), learning_rate=0, num_train_epochs=3)
     assert results["kept_step"] == results["train_steps"]
 
 
-def test_a_head_with_the_same_labels_is_not_fitted_anew(train, tmp_path):
-    train(tickets(), "first", learning_rate=1e-2)
-    train(tickets(seed=1), model=tmp_path / "first", learning_rate=0)
-    before, after = (weights(tmp_path / name)["classifier.weight"] for name in ("first", "out"))
+def test_a_head_with_the_same_labels_is_not_fitted_anew(plain_run, train, tmp_path):
+    labels = read_json(plain_run / "config.json")["label2id"]
+    train([row for row in tickets(seed=1) if row["label"] in labels], model=plain_run, learning_rate=0, max_steps=1)
+    before = weights(plain_run)["classifier.weight"]
+    after = weights(tmp_path / "out")["classifier.weight"]
+    # Calibration scales the layer.
     assert after / after.norm() == pytest.approx(before / before.norm(), abs=1e-5)
 
 
-def test_a_finished_run_keeps_checkpoints_only_if_asked(train, tmp_path):
-    results = train(tickets())
-    train(tickets(), "asked", save_total_limit=2)
-    assert not list((tmp_path / "out").glob("checkpoint-*"))
-    assert list((tmp_path / "asked").glob("checkpoint-*/optimizer.pt"))
-    assert_same_weights(tmp_path / "out", tmp_path / "asked")
-    assert train(tickets()) == results
-
-
-def test_a_head_that_has_learned_its_rows_by_heart_is_made_less_sure(train, tmp_path):
-    rows, validation, test = (skewed(count, seed, noise=1) for seed, count in enumerate((100, 50, 300)))
-    settings = {"validation_file": validation, "test_file": test, "learning_rate": 1e-2, "num_train_epochs": 30}
-    settings |= {"eval_strategy": "no", "save_strategy": "no", "total_batch_size": 16, "class_weights": "none"}
-    raw, calibrated = (train(rows, recipe, recipe=recipe, lm_loss_weight=0, **settings) for recipe in ("paper", "auto"))
+def test_a_head_that_has_learned_its_rows_by_heart_is_made_less_sure(train):
+    rows = skewed(100, 0, noise=1)
+    settings = {
+        "validation_file": skewed(50, 1, noise=1),
+        "test_file": skewed(300, 2, noise=1),
+        "learning_rate": 1e-2,
+        "num_train_epochs": 20,
+        "total_batch_size": 25,
+        "eval_strategy": "no",
+        "save_strategy": "no",
+        "class_weights": "none",
+        "lm_loss_weight": 0,
+    }
+    raw = train(rows, "paper", recipe="paper", **settings)
+    calibrated = train(rows, "auto", recipe="auto", **settings)
     assert calibrated["test_loss"] < 0.6 * raw["test_loss"]
