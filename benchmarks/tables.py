@@ -2,7 +2,8 @@
 
     python -m benchmarks.tables TABLES --output_dir out/tables
 
-Each folder in TABLES has `train.csv` and `test.csv`, with the columns `text` and `label`. Finished runs are skipped.
+Each folder in TABLES has `train.csv` and `test.csv`, with the columns `text` and `label`.
+Finished runs are skipped.
 """
 
 import argparse
@@ -43,7 +44,9 @@ def main(argv: list[str] | None = None) -> None:
         for baseline, score in score_baselines(table, args.encoder).items():
             scores[baseline][table.name] = score
         for variant in args.variants:
-            per_seed = [score_finetuning(table, variant, seed, args.model, args.output_dir) for seed in args.seeds]
+            per_seed = []
+            for seed in args.seeds:
+                per_seed.append(score_finetuning(table, variant, seed, args.model, args.output_dir))
             scores[variant][table.name] = fmean(per_seed)
     print(report(scores))
 
@@ -53,7 +56,7 @@ def parse_args(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("tables", type=Path, help="a folder with a subfolder for each table")
     parser.add_argument("--output_dir", type=Path, required=True, help="a folder for the runs")
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[42, 1, 2], help="each score is the mean over these")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[42, 1, 2], help="seeds to average over")
     parser.add_argument("--model", default=gpt1.RELEASED_MODEL, help="the model to fine-tune")
     parser.add_argument("--encoder", default=MINILM, help="the sentence encoder of the baseline")
     args = parser.parse_args(argv)
@@ -69,7 +72,8 @@ def find_tables(folder: Path) -> list[Path]:
 def score_finetuning(table: Path, variant: str, seed: int, model: str, output_dir: Path) -> float:
     """Fine-tune unless the run is finished, print a line about it, and return its test macro-F1."""
     folder = output_dir / f"{table.name}-{variant}-{seed}"
-    finetune = partial(gpt1.finetune, table / "train.csv", folder, model=model, seed=seed, **VARIANTS[variant])
+    options = VARIANTS[variant]
+    finetune = partial(gpt1.finetune, table / "train.csv", folder, model=model, seed=seed, **options)
 
     # The time ends at the saved model and its validation scores. A second call scores the test file.
     timing_file = folder.with_suffix(".json")
@@ -89,7 +93,7 @@ def score_finetuning(table: Path, variant: str, seed: int, model: str, output_di
 
 
 def score_baselines(table: Path, encoder: str) -> dict[str, float]:
-    """Return the test macro-F1 of logistic regression on each kind of features. No training row is held out."""
+    """Return the test macro-F1 of logistic regression on each kind of features, with no row held out."""
     train = pd.read_csv(table / "train.csv", keep_default_na=False)
     test = pd.read_csv(table / "test.csv", keep_default_na=False)
     texts = [*train["text"], *test["text"]]
@@ -108,7 +112,8 @@ def score_baselines(table: Path, encoder: str) -> dict[str, float]:
         for regression_name, settings in REGRESSIONS.items():
             regression = LogisticRegression(max_iter=1000, **settings).fit(train_vectors, train["label"])
             predictions = regression.predict(test_vectors)
-            scores[f"{feature_name}, {regression_name}"] = f1_score(test["label"], predictions, average="macro")
+            macro_f1 = f1_score(test["label"], predictions, average="macro")
+            scores[f"{feature_name}, {regression_name}"] = macro_f1
     return scores
 
 

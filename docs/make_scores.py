@@ -1,4 +1,4 @@
-"""Writes the table and the chart of docs/scores.md from the runs in docs/scores.csv: python docs/make_scores.py."""
+"""Writes the table and the chart of docs/scores.md from docs/scores.csv: python docs/make_scores.py."""
 
 import re
 from pathlib import Path
@@ -22,7 +22,7 @@ def make() -> str:
 
 
 def summary() -> list[ReportRow]:
-    """Return a row for each of the twelve tasks, whether or not it was run, and one for each of its variants."""
+    """Return a row for each of the twelve tasks, run or not, and one for each of its variants."""
     runs = pd.read_csv(RUNS).fillna({"variant": ""})
     rows = []
     for task in TASKS:
@@ -36,7 +36,7 @@ def summary() -> list[ReportRow]:
 def _summarize(task: str, variant: str, runs: pd.DataFrame) -> ReportRow:
     splits = set(runs["split"]) or {"not run"}
     if len(splits) > 1:
-        raise ValueError(f"The runs of {task} {variant} were scored on different splits, so they have no mean.")
+        raise ValueError(f"The runs of {task} {variant} have different splits, so they have no mean.")
     scores = runs["score"]
     return {
         "task": task,

@@ -16,7 +16,7 @@ _BAR_HEIGHT = 0.4
 
 
 def plot_zero_shot(rows: Sequence[ReportRow]) -> Figure:
-    """Draw a curve for each pre-training run and a level line for each single model, over the band of chance."""
+    """Draw a curve for each run and a level line for each single model, over the band of chance."""
     figure = Figure(layout="constrained")
     for axes, task_rows in _panel_for_each_task(figure, rows):
         chance = task_rows[0]["chance"]
@@ -60,7 +60,8 @@ def plot_beside_paper(rows: Sequence[ReportRow]) -> Figure:
     axes = figure.add_subplot(xlabel="score")
 
     errors = [row["standard error"] or 0 for row in rows if row["score"] is not None]
-    _draw_bars(axes, rows, "score", offset=-_BAR_HEIGHT / 2, label="here, ± its standard error", xerr=errors)
+    label = "here, ± its standard error"
+    _draw_bars(axes, rows, "score", offset=-_BAR_HEIGHT / 2, label=label, xerr=errors)
     _draw_bars(axes, rows, "paper (test)", offset=_BAR_HEIGHT / 2, label="paper (test)")
 
     names = [f"{row['task']} {row.get('variant') or ''} ({row['split']})" for row in rows]
@@ -87,7 +88,8 @@ def _panel_for_each_task(figure: Figure, rows: Sequence[ReportRow]) -> Iterator[
     figure.set_size_inches(max(5.5, _PANEL_INCHES * across), _PANEL_INCHES * down)
     for number, (task, task_rows) in enumerate(tasks.items(), start=1):
         first = task_rows[0]
-        axes = figure.add_subplot(down, across, number, title=f"{task} ({first['split']})", ylabel=first["metric"])
+        title = f"{task} ({first['split']})"
+        axes = figure.add_subplot(down, across, number, title=title, ylabel=first["metric"])
         axes.grid(alpha=0.3)
         yield axes, task_rows
 

@@ -1,6 +1,6 @@
 """The paper's four ways to solve a task with the language model alone (its section 5).
 
-Each takes a model, its tokenizer, the rows to solve and all the task's splits, and returns a score for each row and
+Each takes a model, its tokenizer, the rows to solve and the task's splits. It gives a score to each row and
 class. The class with the highest score is the answer.
 """
 
@@ -54,7 +54,7 @@ def _acceptability(model: GPT1ForCausalLM, tokenizer: GPT1Tokenizer, rows: Datas
 
 
 def best_threshold(scores: np.ndarray, labels: np.ndarray) -> float:
-    """Return the threshold with the best Matthews correlation, when the scores above it are called positive."""
+    """Return the threshold with the best Matthews correlation, where a score above it is positive."""
     order = scores.argsort()
     sorted_scores = scores[order]
     total = len(scores)
@@ -97,7 +97,7 @@ def _reading(model: GPT1ForCausalLM, tokenizer: GPT1Tokenizer, rows: Dataset, sp
 
 
 def _winograd(model: GPT1ForCausalLM, tokenizer: GPT1Tokenizer, rows: Dataset, splits: Splits) -> np.ndarray:
-    """Put each candidate in the pronoun's place, and score the rest of the sentence by its mean log-probability."""
+    """Put each candidate in the pronoun's place, and take the mean log-probability of what follows."""
     contexts = []
     endings = []
     for row in rows:
@@ -130,7 +130,7 @@ class Heuristic:
         return f"{prefix_of(self.split)}_{self.metric}"
 
     def evaluate(self, model: GPT1ForCausalLM, tokenizer: GPT1Tokenizer, splits: Splits) -> dict[str, float]:
-        """Return the metrics under Trainer's names, for the whole split and for each group, such as RACE's levels."""
+        """Return the metrics under Trainer's names, for the split and for each group of its rows."""
         rows = splits[self.split]
         scores = self.solve(model, tokenizer, rows, splits)
         labels = np.array(rows["label"])

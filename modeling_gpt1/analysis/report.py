@@ -50,7 +50,7 @@ def markdown_report(rows: Sequence[ReportRow]) -> str:
 
 
 def markdown_table(rows: Sequence[Mapping[str, Any]]) -> str:
-    """Format rows as a Markdown table, with one decimal for floats. A column that is all None is left out."""
+    """Format rows as a Markdown table. Floats get one decimal, and a column of None is left out."""
     columns = [name for name in rows[0] if any(row[name] is not None for row in rows)]
     headers = [_format_cell(name) for name in columns]
     cells = [[_format_cell(row[name]) for name in columns] for row in rows]

@@ -1,4 +1,4 @@
-"""`zero_shot` scores models, or every checkpoint of pre-training runs, with the paper's zero-shot heuristics."""
+"""`zero_shot` scores models, or all of a run's checkpoints, with the paper's zero-shot heuristics."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -32,7 +32,7 @@ def zero_shot(
 ) -> list[ReportRow]:
     """Solve tasks with the language model alone, by the paper's zero-shot heuristics.
 
-    A pre-training run is scored at each of its checkpoints. It returns a row for each model, checkpoint and task.
+    A pre-training run is scored at each checkpoint. It returns a row for each model, checkpoint and task.
 
     Args:
         model: the models to score: folders, Hub ids or pre-training runs
@@ -63,7 +63,7 @@ def zero_shot(
 
 @contextmanager
 def _report_folder(output_dir: PathLike | None) -> Iterator[OutputFolder | None]:
-    """Lock the output folder, if there is one, and check before the work that the report may be written there."""
+    """Lock the output folder, if there is one, and check that the report may be written there."""
     if output_dir is None:
         yield None
         return
@@ -88,7 +88,7 @@ def _display_names(sources: Sequence[Model]) -> list[str]:
 
 
 def _checkpoints_of(source: Model) -> Sequence[tuple[int | None, Model]]:
-    """Return a run's complete checkpoints, each after its number of updates. A single model has None for that."""
+    """Return (updates, checkpoint) for a run's complete checkpoints, or (None, model) for a model."""
     if not isinstance(source, str):
         return [(None, source)]
 
@@ -99,7 +99,7 @@ def _checkpoints_of(source: Model) -> Sequence[tuple[int | None, Model]]:
     if not by_updates:
         return [(None, source)]
 
-    # A finished run also has the model that it kept, which is the last unless its results name an earlier one.
+    # A finished run also has the model that it kept: the last, unless its results name an earlier one.
     run = Path(source)
     if (run / RESULTS).exists():
         last_step = read_json(run / "trainer_state.json")["global_step"]
@@ -114,7 +114,13 @@ def _evaluate(checkpoint: Model, data: dict[str, Splits]) -> dict[str, dict[str,
     return {task: HEURISTICS[task].evaluate(model, tokenizer, splits) for task, splits in data.items()}
 
 
-def _report_row(name: str, updates: int | None, task: str, splits: Splits, metrics: dict[str, float]) -> ReportRow:
+def _report_row(
+    name: str,
+    updates: int | None,
+    task: str,
+    splits: Splits,
+    metrics: dict[str, float],
+) -> ReportRow:
     heuristic = HEURISTICS[task]
     samples = len(splits[heuristic.split])
     return {

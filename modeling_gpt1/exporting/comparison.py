@@ -1,4 +1,4 @@
-"""Runs an export beside its source, on the user's rows or on sample sentences, and says how far they differ."""
+"""Runs an export beside its source on the same inputs, and says how far they differ."""
 
 import math
 from collections.abc import Callable
@@ -149,7 +149,7 @@ def _compare_tokens(model: Any, blocks: list[list[int]], engine: Engine) -> str:
 
 
 def _token_logits(model: Any, ids: Tensor) -> Tensor:
-    """Return (length, outputs), as an export does. For question answering the outputs are the start and the end."""
+    """Return (length, outputs) as an export does, where a span's start and end are two outputs."""
     output = model(ids[None])
     if "logits" in output:
         return output.logits[0]

@@ -15,7 +15,12 @@ from ..support.outputs import claim
 
 
 @subcommand()
-def convert(model: PathLike = RELEASED_MODEL, *, output_dir: PathLike, tokenizer: PathLike | None = None) -> list[str]:
+def convert(
+    model: PathLike = RELEASED_MODEL,
+    *,
+    output_dir: PathLike,
+    tokenizer: PathLike | None = None,
+) -> list[str]:
     """Convert the 2018 checkpoint, or one that an OpenAIGPT class saved, to this package's format.
 
     It returns notes on what has changed.
@@ -36,8 +41,8 @@ def convert(model: PathLike = RELEASED_MODEL, *, output_dir: PathLike, tokenizer
         new_model = load_weights(model_class, checkpoint, new_head=True)  # Loading renames the weights.
         if len(new_tokenizer) > new_model.config.vocab_size:
             raise ValueError(
-                f"The tokenizer has more tokens than the {openai_config['vocab_size']:,} that {checkpoint} has "
-                "embeddings for. Name the model's own tokenizer with --tokenizer."
+                f"The tokenizer has more tokens than the {openai_config['vocab_size']:,} "
+                f"that {checkpoint} has embeddings for. Name the model's own tokenizer with --tokenizer."
             )
         _align(new_model, new_tokenizer)
         new_model.save_pretrained(folder.path)
@@ -46,8 +51,8 @@ def convert(model: PathLike = RELEASED_MODEL, *, output_dir: PathLike, tokenizer
     notes = ["The same ids give the same outputs. Texts are now tokenized as in the 2018 pre-training."]
     if model_class is not GPT1ForCausalLM:
         notes.append(
-            "The head still reads a row's last token, so the tokenizer adds no task tokens to a single text. "
-            "It does add them to a pair. Check your validation score."
+            "The head still reads a row's last token, so a single text gets no task tokens. "
+            "A pair does get them. Check your validation score."
         )
     return notes
 
@@ -74,7 +79,7 @@ def _load_tokenizer(source: str) -> GPT1Tokenizer:
 
 
 def _align(model: PreTrainedModel, tokenizer: GPT1Tokenizer) -> None:
-    """Make the model and the tokenizer agree on the vocabulary, the special tokens and the context length."""
+    """Make the model and the tokenizer agree on the vocabulary, special tokens and context length."""
     # Loading gave the model a row for each task token, but the tokenizer may have had some of them already.
     model.resize_token_embeddings(len(tokenizer))
 

@@ -1,4 +1,4 @@
-"""Writes the language model for CTranslate2, whose post-norm Transformer decoder has GPT-1's architecture."""
+"""Writes the language model for CTranslate2, as a post-norm Transformer decoder."""
 
 from pathlib import Path
 from typing import Any
@@ -56,8 +56,8 @@ def _copy_weights(decoder: Any, model: Any) -> None:
 
 
 def _fold_in_smoothing(decoder: Any, smoothed: dict[str, SmoothedLinear]) -> None:
-    """Move as much of the smoothing as possible into the neighbouring layers. CTranslate2 has no operator for it."""
-    # The last term that was added to the hidden states is first the position embeddings, and then a norm's bias.
+    """Fold the smoothing into the neighbouring layers, since CTranslate2 has no operator for it."""
+    # This is the last term added to the hidden states: the position embeddings, then each norm's bias.
     input_bias = decoder.position_encodings.encodings
     for index, layer in enumerate(decoder.layer):
         attention = layer.self_attention
@@ -67,7 +67,7 @@ def _fold_in_smoothing(decoder: Any, smoothed: dict[str, SmoothedLinear]) -> Non
         smoothed_out = smoothed[f"layers.{index}.attention.out_proj"]
         smoothed_up = smoothed[f"layers.{index}.mlp.up_proj"]
 
-        # A sublayer's input also feeds the residual sum. So it cannot be scaled, and its shift is added back.
+        # A sublayer's input also feeds the residual sum, so it is not scaled, and its shift is added back.
         _centre_input(input_bias, qkv_proj, smoothed_qkv)
         _smooth_values(qkv_proj, out_proj, smoothed_out)
         out_proj.bias += _to_array(smoothed_qkv.shift)
@@ -80,7 +80,7 @@ def _fold_in_smoothing(decoder: Any, smoothed: dict[str, SmoothedLinear]) -> Non
 
 
 def _centre_input(input_bias: np.ndarray, linear: Any, smoothed: SmoothedLinear) -> None:
-    """Subtract the shift from the bias that comes before a linear layer, and make up for it in the layer's own."""
+    """Move the shift out of the bias that precedes a linear layer, and into the layer's own."""
     input_bias -= _to_array(smoothed.shift)
     linear.bias = _to_array(smoothed.bias)
 

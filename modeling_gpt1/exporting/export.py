@@ -100,7 +100,7 @@ def _export_to_engine(
 
 
 def _load_for_engine(checkpoint: str, format: str) -> tuple[Any, GPT1Tokenizer, bool]:
-    """Load the model that the engine will run and its tokenizer, and tell whether that leaves a head behind."""
+    """Load the model that the engine will run and its tokenizer, and tell whether a head is lost."""
     config = load_config(checkpoint)
     has_token_types = config.token_types and "token_type_ids" in load_tokenizer(checkpoint).model_input_names
     if config.lstm_size or has_token_types:
@@ -116,7 +116,8 @@ def _load_for_engine(checkpoint: str, format: str) -> tuple[Any, GPT1Tokenizer, 
     model = load_weights(model_class, checkpoint, dtype="float32")
     model.config.architectures = [model_class.__name__]
 
-    tokenizer = load_tokenizer(checkpoint, task_tokens=False) if has_lost_head else load_tokenizer(checkpoint)
+    overrides = {"task_tokens": False} if has_lost_head else {}
+    tokenizer = load_tokenizer(checkpoint, **overrides)
     if isinstance(model, GPT1TaskModel) and config.add_task_tokens:
         # The PyTorch head adds missing task tokens itself. An engine does not, so its tokenizer must.
         tokenizer.task_tokens = True
@@ -125,7 +126,7 @@ def _load_for_engine(checkpoint: str, format: str) -> tuple[Any, GPT1Tokenizer, 
 
 @contextmanager
 def _empty_output_folder(output_dir: PathLike) -> Iterator[Path]:
-    """Lock an empty folder, and empty it again on failure, since half an export would block the next attempt."""
+    """Lock an empty folder. Empty it on failure, since half an export would block the next attempt."""
     with claim(output_dir, is_writer=True) as folder:
         folder.check_empty()
         try:

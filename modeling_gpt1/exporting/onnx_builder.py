@@ -31,7 +31,7 @@ class TensorType(NamedTuple):
 class GraphBuilder:
     """A graph under construction, with a method for every ONNX operator.
 
-    `op.Add(x, 1)` appends an `Add` node and returns the name of its output. Numbers, lists and tensors among the
+    `op.Add(x, 1)` appends an `Add` node and returns its output's name. Numbers, lists and tensors among the
     inputs become constants. Keywords become the node's attributes, except `name`, which names the output.
     """
 

@@ -1,6 +1,6 @@
-"""Writes one step of generation as an ONNX graph, from new tokens and a key-value cache to the next token's logits.
+"""Writes one step of generation as an ONNX graph, from new tokens and a cache to the next logits.
 
-The caller keeps the cache, and the graph returns only the keys and values to append to it. Returning the whole cache
+The caller keeps the key-value cache, and the graph returns only what to append. Returning the whole cache
 would copy it at each step. `attention_mask` covers the cache and then `input_ids`.
 """
 
@@ -51,7 +51,8 @@ class _GeneratorWriter(LayerWriter):
 
         def attend(attention: Any, qkv: Value) -> Value:
             layer = attention.layer_idx
-            qkv = op.Transpose(op.Reshape(qkv, qkv_shape), perm=(0, 2, 1, 3))  # (batch, 3 * heads, new, head_dim)
+            qkv = op.Reshape(qkv, qkv_shape)
+            qkv = op.Transpose(qkv, perm=(0, 2, 1, 3))  # (batch, 3 * heads, new, head_dim)
             query = op.Mul(op.Slice(qkv, [0], [heads], [1]), attention.scaling)
             new_key = op.Slice(qkv, [heads], [2 * heads], [1], name=f"new.{layer}.key")
             new_value = op.Slice(qkv, [2 * heads], [3 * heads], [1], name=f"new.{layer}.value")
@@ -62,9 +63,11 @@ class _GeneratorWriter(LayerWriter):
             weights = op.Softmax(op.Add(op.Concat(past_scores, new_scores, axis=3), mask))
             past_weights = op.Slice(weights, [0], past_length, [3])
             new_weights = op.Slice(weights, past_length, [_TO_THE_END], [3])
-            attended = op.Add(op.MatMul(past_weights, f"past.{layer}.value"), op.MatMul(new_weights, new_value))
+            from_past = op.MatMul(past_weights, f"past.{layer}.value")
+            attended = op.Add(from_past, op.MatMul(new_weights, new_value))
             return op.Reshape(op.Transpose(attended, perm=(0, 2, 1, 3)), [-1, hidden_size])
 
         hidden = self.backbone(op.Reshape("input_ids", [-1]), op.Reshape(new_positions, [-1]), attend)
-        hidden = op.Reshape(hidden, op.Concat(input_shape, [hidden_size], axis=0))  # (batch, new, hidden_size)
+        hidden_shape = op.Concat(input_shape, [hidden_size], axis=0)  # [batch, new, hidden_size]
+        hidden = op.Reshape(hidden, hidden_shape)
         return self.linear(self.model.lm_head, op.Gather(hidden, -1, axis=1))

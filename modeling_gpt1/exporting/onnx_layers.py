@@ -1,4 +1,4 @@
-"""GPT-1's layers as ONNX operators, in fp32 or int8. Each graph that uses them supplies its own attention."""
+"""GPT-1's layers as ONNX operators, in fp32 or int8. Each graph supplies its own attention."""
 
 from collections.abc import Callable
 from typing import Any
@@ -68,7 +68,7 @@ class LayerWriter:
         return op.Max(op.Sub(op.CumSum(mask, axis), 1), 0)
 
     def causal_mask(self, is_real_key: Value, key_positions: Value, query_positions: Value) -> Value:
-        """Return what to add to the attention scores, (rows, 1, queries, keys), to hide padding and the future."""
+        """Return the additive mask, (rows, 1, queries, keys), that hides padding and the future."""
         op = self.op
         is_past = op.LessOrEqual(op.Unsqueeze(key_positions, [1, 2]), op.Unsqueeze(query_positions, [1, 3]))
         is_visible = op.And(op.Unsqueeze(is_real_key, [1, 2]), is_past)

@@ -1,6 +1,6 @@
 """Writes a model's forward pass as an ONNX graph, from `input_ids` and `attention_mask` to `logits`.
 
-The graph packs its batch as the PyTorch model does: it skips padding, and computes a question's context once for all
+The graph packs its batch as the PyTorch model does: it skips padding, and computes a context once for all
 the choices. A traced graph could not, since the number of tokens depends on the ids.
 """
 
@@ -43,7 +43,7 @@ def write_onnx_model(model: Any, path: Path, smoothed: dict[str, SmoothedLinear]
 
 
 class _Batch(NamedTuple):
-    """A padded batch as (examples, rows, length). An example has one row, or one for each choice or order."""
+    """A padded batch as (examples, rows, length), with a row for each choice or order of an example."""
 
     ids: Value
     is_real: Value  # It is false for padding.
@@ -91,7 +91,7 @@ class _ModelWriter(LayerWriter):
         return op.And(op.Equal(differences_so_far, 0), is_later_choice)
 
     def _in_both_orders(self, batch: _Batch) -> _Batch:
-        """Give each pair a second row with its texts swapped. Attention goes by position, so no token moves."""
+        """Add a row for each pair with its texts swapped. Only the positions differ: no token moves."""
         op = self.op
         positions = op.Concat(batch.positions, self._swapped_positions(batch), axis=1)
         return _Batch(
@@ -102,7 +102,7 @@ class _ModelWriter(LayerWriter):
         )
 
     def _swapped_positions(self, batch: _Batch) -> Value:
-        """Return where each token of `<start> a <delim> b <extract>` stands in `<start> b <delim> a <extract>`."""
+        """Return the positions that turn `<start> a <delim> b <extract>` into `<start> b <delim> a ...`."""
         op = self.op
         positions = batch.positions
         is_delimiter = op.Equal(op.Where(batch.is_real, batch.ids, -1), self.config.sep_token_id)
@@ -110,7 +110,9 @@ class _ModelWriter(LayerWriter):
         new_delimiter = op.Sub(batch.last_position, old_delimiter)
 
         is_in_first_text = op.Less(positions, old_delimiter)
-        moved = op.Where(is_in_first_text, op.Add(positions, new_delimiter), op.Sub(positions, old_delimiter))
+        moved_later = op.Add(positions, new_delimiter)
+        moved_earlier = op.Sub(positions, old_delimiter)
+        moved = op.Where(is_in_first_text, moved_later, moved_earlier)
         is_at_an_end = op.Or(op.Equal(positions, 0), op.Equal(positions, batch.last_position))
         moved = op.Where(is_delimiter, new_delimiter, moved)
         return op.Where(is_at_an_end, positions, moved)
@@ -119,7 +121,7 @@ class _ModelWriter(LayerWriter):
         """Run the backbone on the tokens that are neither padding nor shared.
 
         Returns:
-            The hidden states, (tokens, hidden_size), and the index into them of each place in the padded batch.
+            The hidden states, (tokens, hidden_size), and each padded place's index into them.
         """
         op = self.op
         is_computed = batch.is_real
@@ -140,7 +142,8 @@ class _ModelWriter(LayerWriter):
         mask = self.causal_mask(op.Flatten(batch.is_real, axis=2), row_positions, row_positions)
 
         def unpack(qkv: Value, part: int) -> Value:
-            return op.Gather(op.Gather(qkv, part, axis=1), to_padded)  # (examples * rows, length, heads, head_dim)
+            """Return the queries, keys or values as (examples * rows, length, heads, head_dim)."""
+            return op.Gather(op.Gather(qkv, part, axis=1), to_padded)
 
         def attend(attention: Any, qkv: Value) -> Value:
             qkv = op.Reshape(qkv, [0, 3, self.config.num_attention_heads, -1])
@@ -172,7 +175,8 @@ class _ModelWriter(LayerWriter):
         is_extract = op.And(batch.is_real, op.Equal(batch.positions, batch.last_position))
         has_tokens = op.GreaterOrEqual(batch.last_position, 0)
         extract_index = op.ReduceMax(op.Where(is_extract, packed_index, 0), [2], keepdims=0)
-        extracted = op.Where(has_tokens, op.Gather(hidden, extract_index), 0.0)  # (examples, rows, hidden_size)
+        extracted = op.Gather(hidden, extract_index)  # (examples, rows, hidden_size)
+        extracted = op.Where(has_tokens, extracted, 0.0)
 
         if not isinstance(self.model, GPT1ForMultipleChoice):
             # A symmetric head adds the states of a pair's two orders. Any other has one row.

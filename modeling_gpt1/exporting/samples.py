@@ -1,4 +1,4 @@
-"""The texts that an export is calibrated on, and compared on when the user gives none: the tour's sentences."""
+"""Prepares the tour's sentences, on which an export is calibrated and, by default, compared."""
 
 from collections.abc import Sequence
 from pathlib import Path

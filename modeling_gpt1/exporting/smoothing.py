@@ -1,6 +1,6 @@
 """Prepares linear layers for int8 with SmoothQuant (Xiao et al. 2023).
 
-A few channels of a layer's input are far larger than the rest, so no one 8-bit scale suits them all. Smoothing centres
+A few channels of a layer's input are far larger than the rest, so no one scale suits all. Smoothing centres
 and rescales each channel, and changes the layer's weight and bias so that its output stays the same.
 """
 
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-_MIGRATION_STRENGTH = 0.5  # This share of a channel's range moves into the weights. The paper calls it alpha.
+_MIGRATION_STRENGTH = 0.5  # This share of a channel's range moves into the weights (the paper's alpha).
 _MIN_RANGE = 1e-4
 
 
@@ -42,7 +42,7 @@ class _InputStatistics:
 
 @torch.no_grad()
 def smooth(model: Any, calibration_rows: Sequence[list[int]]) -> dict[str, SmoothedLinear]:
-    """Smooth the backbone's linear layers and any `lm_head`, and return them by name. The model is not changed."""
+    """Return smoothed copies of the backbone's linear layers and of any `lm_head`, by name."""
     backbone = model.model
     layers = {name: layer for name, layer in backbone.named_modules() if isinstance(layer, nn.Linear)}
     statistics: dict[str, _InputStatistics] = defaultdict(_InputStatistics)

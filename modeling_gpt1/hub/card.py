@@ -107,7 +107,7 @@ def _with_footer(text: str) -> str:
 
 
 def _escape(text: Any) -> str:
-    """Replace punctuation with character references, so that no user's text is read as Markdown, HTML or YAML."""
+    """Replace punctuation with character references, so that it is not read as Markdown or HTML."""
     return re.sub(r"[^\w .,]|_", lambda match: f"&#{ord(match[0])};", str(text))
 
 

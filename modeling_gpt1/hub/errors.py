@@ -19,14 +19,15 @@ _ADVICE = {
 
 @contextmanager
 def explaining_hub_errors(repo_id: str) -> Iterator[None]:
-    """Raise an `OSError` with advice in place of a refusal or a lost connection. Other errors pass unchanged."""
+    """Raise an `OSError` with advice in place of a refusal or a lost connection."""
     try:
         yield
     except Exception as error:
         reason = _explain(_unwrap(error), repo_id)
         if reason is None:
             raise
-        raise OSError(f"{reason} The upload is one commit, so it is safe to run the same command again.") from error
+        advice = "The upload is one commit, so it is safe to run the same command again."
+        raise OSError(f"{reason} {advice}") from error
 
 
 def _unwrap(error: Exception) -> BaseException:

@@ -21,7 +21,7 @@ _OPTIONAL_FILES = ("generation_config.json", "chat_template.jinja", "LICENSE")
 def list_model_files(folder: Path) -> dict[str, Path]:
     """Return the files to upload, by name.
 
-    Each has a known name or is one that the checkpoint refers to. No pattern is matched, because the folder may also
+    Each has a known name, or the checkpoint refers to it. No pattern is matched, since the folder may also
     hold the user's data or secrets.
     """
     is_sharded = (folder / _SHARD_INDEX).exists() and not (folder / _WEIGHTS).exists()
@@ -64,10 +64,11 @@ def check_model_runs(folder: Path) -> None:
 
 
 def _code_files(folder: Path) -> list[str]:
-    """Return the Python files that `trust_remote_code=True` needs: those in an `auto_map`, and their imports."""
+    """Return the Python files for `trust_remote_code`: those in an `auto_map`, and their imports."""
     model_map = read_json(folder / "config.json").get("auto_map", {})
     tokenizer_map = read_json(folder / "tokenizer_config.json").get("auto_map", {})
-    references = [*model_map.values(), *tokenizer_map.get("AutoTokenizer", ())]  # Each is "module.Class" or None.
+    # Each reference is "module.Class" or None.
+    references = [*model_map.values(), *tokenizer_map.get("AutoTokenizer", ())]
     modules = {reference.split(".")[0] for reference in references if reference}
 
     files = []

@@ -33,14 +33,14 @@ def upload(
 ) -> dict[str, Any]:
     """Upload a checkpoint and its model card to the Hugging Face Hub. Log in first with `hf auth login`.
 
-    It returns the `files` with their sizes, the `card`, and the `url` of the commit, which is None in a dry run.
+    It returns the `files` with their sizes, the `card`, and the commit's `url`, which is None in a dry run.
     A new repository is private, since a model may have memorized private data.
 
     Args:
         checkpoint: a folder with a model and its tokenizer
             In Python, it may also be a loaded model or a (model, tokenizer) pair.
         repo_id: the repository to upload to, as USER/NAME
-        private: false makes a new repository public; default: a new one is private, an existing one is unchanged
+        private: false makes a new repository public; default: private, or as an existing repository is
         revision: the branch to commit to, created if it is missing; default: main
         create_pr: open a pull request instead of committing to the branch
         license: the license in the model card; default: mit, that of the released weights

@@ -27,7 +27,7 @@ class Repository:
         self._api = HfApi()
 
     def create(self, private: bool | None) -> None:
-        """Create the repository and the branch, unless they exist. It is private unless `private` is False."""
+        """Create the repository and the branch if need be. It is private unless `private` is False."""
         self._api.create_repo(self.repo_id, private=private is not False, exist_ok=True)
         self._check_visibility(private)
         # Ask first, because someone who opens a pull request may have no permission to create a branch.
@@ -48,8 +48,10 @@ class Repository:
         return has_text and not is_generated(card)
 
     def commit(self, contents: Mapping[str, Path | bytes], create_pr: bool) -> str:
-        """Upload files in one commit, check their hashes, and return the URL of the commit or the pull request."""
-        operations: list[CommitOperation] = [CommitOperationAdd(name, content) for name, content in contents.items()]
+        """Upload files in one commit, check their hashes, and return the commit's or pull request's URL."""
+        operations: list[CommitOperation] = []
+        for name, content in contents.items():
+            operations.append(CommitOperationAdd(name, content))
         for name in self._list_files(self.revision):
             # Earlier weights that were sharded differently could be loaded in place of the new ones.
             if _WEIGHTS_FILE.fullmatch(name) and name not in contents:
@@ -63,13 +65,14 @@ class Repository:
         )
 
         arrived = self._list_files(commit.oid)
-        damaged = [name for name, content in contents.items() if not _has_same_hash(content, arrived.get(name))]
+        damaged = [name for name in contents if not _has_same_hash(contents[name], arrived.get(name))]
         if damaged:
-            raise OSError(f"{', '.join(damaged)} did not arrive whole in {self.repo_id}. Run the same command again.")
+            names = ", ".join(damaged)
+            raise OSError(f"{names} did not arrive whole in {self.repo_id}. Run the same command again.")
         return commit.pr_url or commit.commit_url
 
     def _check_visibility(self, private: bool | None) -> None:
-        """Raise if the visibility is not the one asked for. It is never changed: other files may be there too."""
+        """Raise for the wrong visibility. It is never changed, since other files may be there too."""
         is_private = bool(self._api.model_info(self.repo_id).private)
         actual = "private" if is_private else "public"
         other = "public" if is_private else "private"
@@ -83,7 +86,7 @@ class Repository:
 
 
 def _has_same_hash(content: Path | bytes, remote: RepoFile | None) -> bool:
-    """Compare by the hash that the Hub reports: SHA-256 for a large file, and git's blob id for a small one."""
+    """Compare by the Hub's hash: SHA-256 for a large file, and git's blob id for a small one."""
     if remote is None:
         return False
     if remote.lfs and isinstance(content, Path):

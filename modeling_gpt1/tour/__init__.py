@@ -28,7 +28,7 @@ _PROMPT = "She opened the door and"
 
 @subcommand()
 def demo(output_dir: PathLike | None = None, *, model: Model = RELEASED_MODEL) -> dict[str, Any]:
-    """Try the package in a few minutes: fine-tune a topic classifier, predict with it, and continue a prompt.
+    """Try the package in a few minutes: fine-tune a topic classifier, predict, and continue a prompt.
 
     It returns the run's `results`, the `predictions` of the saved model, and the generated `text`.
 
@@ -45,7 +45,8 @@ def demo(output_dir: PathLike | None = None, *, model: Model = RELEASED_MODEL) -
             folder,
             validation_file=_VALIDATION_FILE,
             model=pretrained,
-            eval_strategy="no",  # No epoch is chosen by its score, so the validation rows judge the model fairly.
+            # No epoch is chosen by its score, so the validation rows judge the model fairly.
+            eval_strategy="no",
             save_strategy="no",
         )
 
