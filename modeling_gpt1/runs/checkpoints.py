@@ -8,7 +8,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from ..loading.models import check_files
+from ..loading.damage import check_files
 from .migrations import outdated_checkpoint_files
 
 TRAINER_STATE = "trainer_state.json"

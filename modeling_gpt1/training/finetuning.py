@@ -4,12 +4,14 @@
 
 A row of a CSV file reaches the loss in five steps:
 
-1. `load_user_data` reads it as its texts and the index of its label.
-2. `FinetuningJob.split_data` keeps it for training, or holds it out for validation.
-3. `TaskData.encode` has the transformation turn the texts into ids, such as `<start> text <extract>`.
-4. The transformation's collator pads it into a batch.
-5. `HeadTrainer` calls the model, whose linear layer reads the extract token. The loss is the cross-entropy of those
-   logits, or the squared error of a score, plus `lm_loss_weight` times the auxiliary language-model loss.
+1. `load_user_data` (data/user_data.py) reads it as its texts and the index of its label.
+2. `FinetuningJob.split_data` (job.py) keeps it for training, or holds it out for validation.
+3. The transformation (data/transformations.py) encodes the texts as ids, such as `<start> text <extract>`.
+4. The transformation's collator pads the ids into a batch.
+5. `HeadTrainer` calls the model (model/architecture_gpt1.py), whose linear layer reads the extract token.
+
+The loss is the cross-entropy of that layer's logits, or the squared error of a score, plus `lm_loss_weight` times the
+auxiliary language-model loss. The model computes it, except that `HeadTrainer` applies any class weights.
 """
 
 import logging
@@ -23,15 +25,17 @@ import torch
 from datasets import DatasetDict
 from transformers import set_seed
 
-from ..data.tables.columns import ColumnOptions
-from ..data.tables.labelled import Rows, load_user_data
-from ..data.tables.readers import TableOptions, check_heeded
+from ..data.columns import ColumnOptions
+from ..data.tables import TableOptions, TableSource, check_options_apply
 from ..data.task_data import TaskData
 from ..data.transformations import TRANSFORMATIONS, Transform
+from ..data.user_data import load_user_data
 from ..inference.evaluation import score_head
 from ..inference.head import Head, length_order
-from ..loading.models import Model, as_checkpoint, load_tokenizer, load_weights
-from ..metrics.results import RESULTS, files_of, problem_of
+from ..loading.models import Model, as_checkpoint
+from ..loading.pretrained import load_tokenizer, load_weights
+from ..metrics.problems import problem_of
+from ..metrics.results import RESULTS, files_of
 from ..metrics.tfidf import compare_with_tfidf
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..model.tokenization_gpt1 import GPT1Tokenizer
@@ -59,12 +63,12 @@ logger = logging.getLogger(__name__)
 
 @subcommand(ColumnOptions, TableOptions, training=FinetuningArguments)
 def finetune(
-    train_file: Rows | None = None,
+    train_file: TableSource | None = None,
     output_dir: PathLike | None = None,
     *,
     transform: Transform | None = None,
-    validation_file: Rows | None = None,
-    test_file: Rows | None = None,
+    validation_file: TableSource | None = None,
+    test_file: TableSource | None = None,
     task: str | None = None,
     data_dir: PathLike | None = None,
     model: Model = RELEASED_MODEL,
@@ -318,4 +322,4 @@ def _refuse_table_options(
     if files:
         raise ValueError(f"--{next(iter(files))}_file {reason}.")
     refuse(reason, transform=transform, **asdict(column_options))
-    check_heeded(table_options, [])
+    check_options_apply(table_options, [])

@@ -10,7 +10,7 @@ import torch
 from transformers import PreTrainedModel
 
 from ..data.task_data import TaskData
-from ..loading.models import load_config, load_weights
+from ..loading.pretrained import load_config, load_weights
 from ..model.checkpoints_gpt1 import LINEAR_NAMES
 from ..model.configuration_gpt1 import GPT1Config
 from ..support.extras import import_extra

@@ -12,7 +12,8 @@ from transformers import Trainer
 
 from ..data.task_data import TaskData
 from ..data.transformations import ONE_CLASS, SCORES
-from ..metrics.results import files_of, problem_of
+from ..metrics.problems import problem_of
+from ..metrics.results import files_of
 from ..runs.folder import open_run_folder
 from ..runs.records import Record, first_world_size, read_saved_run
 from ..runs.rules import Rules

@@ -12,8 +12,10 @@ from transformers import set_seed
 
 from ..data.corpus.blocks import Corpus, collate_blocks, load_corpus
 from ..data.corpus.sources import CorpusSource
-from ..data.tables.labelled import Rows
-from ..loading.models import Model, as_checkpoint, load_tokenizer, load_weights, locate
+from ..data.tables import TableSource
+from ..loading.models import Model, as_checkpoint
+from ..loading.names import locate
+from ..loading.pretrained import load_tokenizer, load_weights
 from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.checkpoints_gpt1 import RELEASED_MODEL
 from ..model.tokenization_gpt1 import GPT1Tokenizer
@@ -41,7 +43,7 @@ logger = logging.getLogger(__name__)
 
 @subcommand(CorpusSource, training=PretrainingArguments, input_file="corpus")
 def pretrain(
-    corpus: Rows | Sequence[str],
+    corpus: TableSource | Sequence[str],
     output_dir: PathLike,
     *,
     config: PathLike | None = None,

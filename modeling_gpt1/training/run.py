@@ -11,7 +11,7 @@ from accelerate.utils import gather_object
 from safetensors import SafetensorError
 from transformers import TrainerState
 
-from ..loading.models import load_weights
+from ..loading.pretrained import load_weights
 from ..metrics.results import PREDICTIONS
 from ..runs.checkpoints import (
     TRAINER_STATE,

@@ -6,7 +6,7 @@ from typing import Unpack
 from ..data.corpus import vocabulary
 from ..data.corpus.sources import CorpusSource
 from ..data.keywords import CorpusKeywords
-from ..data.tables.labelled import Rows
+from ..data.tables import TableSource
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..support.interface import PathLike, Positive, subcommand
 from ..support.outputs import claim, output_path
@@ -14,7 +14,7 @@ from ..support.outputs import claim, output_path
 
 @subcommand(CorpusSource, input_file="corpus")
 def train_tokenizer(
-    corpus: Rows | Sequence[str],
+    corpus: TableSource | Sequence[str],
     output_dir: PathLike,
     *,
     merges: Positive = vocabulary.PAPER_MERGES,

@@ -10,7 +10,7 @@ from transformers import pipeline
 
 import modeling_gpt1 as gpt1
 from modeling_gpt1.data.task_data import TaskData
-from modeling_gpt1.metrics.paper import expected_calibration_error
+from modeling_gpt1.metrics.scorers import expected_calibration_error
 from modeling_gpt1.training.initial_model import InitialModel
 from modeling_gpt1.training.job import FinetuningJob
 from modeling_gpt1.training.recipes import Recipe
