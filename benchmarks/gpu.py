@@ -20,58 +20,17 @@ from .gpu_checks import CHECKS, Result
 from .gpu_setup import MODELS, SIZES, Setup
 from .gpu_timing import CONTENDERS, peak_flop_per_second, time_training
 
-_BYTES_PER_BLOCK = 1.2e9  # an estimate for OpenAIGPT, which keeps all attention scores and logits
-
-
-def choose_setup(flags: argparse.Namespace) -> Setup:
-    """What the card can do, unless a flag says otherwise."""
-    has_bf16, has_triton, blocks = True, False, 2
-    if flags.device == "cuda":
-        card = torch.cuda.get_device_properties()
-        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-        has_triton = card.major >= 7 and find_spec("triton") is not None
-        blocks = next((n for n in (64, 32, 16, 8, 4, 2) if n * _BYTES_PER_BLOCK < card.total_memory), 1)
-    compiler = flags.compiler or ("inductor" if has_triton else "none")
-    precision = "bfloat16" if has_bf16 else "float16"
-    return Setup(flags.device, flags.size, precision, compiler, flags.batch_size or blocks, flags.steps)
-
-
-def attempt(work: Callable[..., Result], *args: Any) -> Result:
-    """One fault must not cost the other results."""
-    try:
-        return work(*args)
-    except Exception as error:
-        traceback.print_exc()
-        return {"passed": False, "error": repr(error)}
-
-
-def describe(result: Result) -> str:
-    shown = {name: value for name, value in result.items() if name != "passed" and value is not None}
-    figures = (
-        f"{name}: {value:{',.0f' if value >= 100 else '.3g'}}" if isinstance(value, float) else f"{name}: {value}"
-        for name, value in shown.items()
-    )
-    return {True: "ok. ", False: "FAILED. ", None: ""}[result.get("passed")] + ", ".join(figures)
+_BYTES_PER_BLOCK = 1.2e9  # This is an estimate for OpenAIGPT, which keeps all attention scores and logits.
 
 
 def main(argv: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    parser.add_argument("--size", choices=SIZES, default="paper")
-    parser.add_argument("--batch_size", type=int, help="in pre-training; default: 64, or less on a smaller card")
-    parser.add_argument("--steps", type=int, default=10, help="timed, after as many untimed; default: 10")
-    parser.add_argument("--compiler", choices=["inductor", "aot_eager", "none"], help="default: inductor, with Triton")
-    parser.add_argument("--output_dir", type=Path, default=Path("out/bench"), help="for gpu.json")
-    flags = parser.parse_args(argv)
-    if flags.device == "cuda" and not torch.cuda.is_available():
-        parser.error("torch finds no CUDA device. To try the command without one, add --device cpu --size tiny.")
-    if flags.steps < 1 or (flags.batch_size is not None and flags.batch_size < 1):
-        parser.error("--steps and --batch_size must be at least 1.")
+    flags = parse_flags(argv)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-
-    setup, path = choose_setup(flags), flags.output_dir / "gpu.json"
+    path = flags.output_dir / "gpu.json"
     path.parent.mkdir(parents=True, exist_ok=True)
+
+    setup = choose_setup(flags)
     peak = peak_flop_per_second(setup)
     report: dict[str, Any] = {
         "machine": torch.cuda.get_device_name() if setup.device == "cuda" else "CPU",
@@ -91,17 +50,93 @@ def main(argv: list[str] | None = None) -> int:
     print("checks")
     for check in CHECKS:
         record(report["checks"], check.__name__, attempt(check, setup))
+
     for workload, results in report["speed"].items():
         print(workload)
         for contender in CONTENDERS:
             result = attempt(time_training, setup, workload, contender, peak)
-            rate, stock = (x.get("tokens_per_second") for x in (result, results.get("OpenAIGPT", result)))
-            record(results, contender, result | ({"times_stock": rate / stock} if rate and stock else {}))
+            stock = result if contender == "OpenAIGPT" else results["OpenAIGPT"]
+            if "tokens_per_second" in result and "tokens_per_second" in stock:
+                result["times_stock"] = result["tokens_per_second"] / stock["tokens_per_second"]
+            record(results, contender, result)
 
-    ours = [*report["checks"].values(), *(results["modeling_gpt1"] for results in report["speed"].values())]
-    failures = sum(result.get("passed") is False for result in ours)
+    failures = count_our_failures(report)
     print(f"\n{failures or 'None'} failed. Wrote {path}.")
-    return min(failures, 1)
+    return 1 if failures else 0
+
+
+def parse_flags(argv: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--size", choices=SIZES, default="paper")
+    parser.add_argument("--batch_size", type=int, help="in pre-training; default: 64, or less on a smaller GPU")
+    parser.add_argument("--steps", type=int, default=10, help="timed, after as many untimed; default: 10")
+    parser.add_argument("--compiler", choices=["inductor", "aot_eager", "none"], help="default: inductor, with Triton")
+    parser.add_argument("--output_dir", type=Path, default=Path("out/bench"), help="for gpu.json")
+    flags = parser.parse_args(argv)
+    if flags.device == "cuda" and not torch.cuda.is_available():
+        parser.error("torch finds no CUDA device. To try the command without one, add --device cpu --size tiny.")
+    if flags.steps < 1:
+        parser.error("--steps must be at least 1.")
+    if flags.batch_size is not None and flags.batch_size < 1:
+        parser.error("--batch_size must be at least 1.")
+    return flags
+
+
+def choose_setup(flags: argparse.Namespace) -> Setup:
+    """Choose the best settings that the device supports, except where a flag gives one."""
+    precision = "bfloat16"
+    compiler = "none"
+    blocks = 2
+    if flags.device == "cuda":
+        gpu = torch.cuda.get_device_properties()
+        if not torch.cuda.is_bf16_supported(including_emulation=False):
+            precision = "float16"
+        if gpu.major >= 7 and find_spec("triton") is not None:
+            compiler = "inductor"
+        fitting = [count for count in (2, 4, 8, 16, 32, 64) if count * _BYTES_PER_BLOCK < gpu.total_memory]
+        blocks = max(fitting, default=1)
+    return Setup(
+        device=flags.device,
+        size=flags.size,
+        precision=precision,
+        compiler=flags.compiler or compiler,
+        blocks=flags.batch_size or blocks,
+        steps=flags.steps,
+    )
+
+
+def attempt(work: Callable[..., Result], *args: Any) -> Result:
+    """Call `work`, and turn an exception into a failed result, so that the rest still runs."""
+    try:
+        return work(*args)
+    except Exception as error:
+        traceback.print_exc()
+        return {"passed": False, "error": repr(error)}
+
+
+def describe(result: Result) -> str:
+    """Format a result on one line, with its verdict first."""
+    verdict = ""
+    if "passed" in result:
+        verdict = "ok. " if result["passed"] else "FAILED. "
+    figures = [
+        f"{name}: {format_figure(value)}" for name, value in result.items() if name != "passed" and value is not None
+    ]
+    return verdict + ", ".join(figures)
+
+
+def format_figure(value: Any) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def count_our_failures(report: dict[str, Any]) -> int:
+    """Count the failed checks and our failed timings. A peer's failure does not count."""
+    results = list(report["checks"].values())
+    results += [contenders["modeling_gpt1"] for contenders in report["speed"].values()]
+    return sum(result.get("passed") is False for result in results)
 
 
 if __name__ == "__main__":

@@ -1,94 +1,72 @@
-"""Whole training steps on a device, ours and the peers'."""
+"""Times whole training steps on a device, for our models and for their peers."""
 
 import gc
-import time
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers import GPT2Config, GPT2LMHeadModel, OpenAIGPTConfig, OpenAIGPTLMHeadModel
+from transformers import OpenAIGPTConfig, OpenAIGPTLMHeadModel
 
 from modeling_gpt1 import GPT1Config
 
 from .gpu_setup import MODELS, Batch, Setup, our_loss, random_batch
+from .peers import auxiliary_loss, gpt2_like, shape_of
+from .timing import FLOP_PER_WEIGHT, matrix_weights, timed
 
 CONTENDERS = ("OpenAIGPT", "GPT2", "modeling_gpt1")
-_EXAMPLES = 32  # in a fine-tuning batch, as in the paper
-_SHAPE = ("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "max_position_embeddings")
+_FINETUNING_BATCH = 32  # as in the paper
+_ROUNDS = 3
 
 
 class Peer(nn.Module):
-    """A model of transformers with our losses. Padding is on the right, so the call with no mask is exact."""
+    """Gives a model of transformers our heads and losses."""
 
     def __init__(self, contender: str, workload: str, config: GPT1Config) -> None:
         super().__init__()
-        shape, self.config = {name: getattr(config, name) for name in _SHAPE}, config
+        self.config = config
         if contender == "OpenAIGPT":
-            self.language_model = OpenAIGPTLMHeadModel(OpenAIGPTConfig(**shape))
+            self.language_model = OpenAIGPTLMHeadModel(OpenAIGPTConfig(**shape_of(config)))
         else:
-            settings = {"activation_function": "gelu_pytorch_tanh", "attn_implementation": "sdpa", "use_cache": False}
-            self.language_model = GPT2LMHeadModel(GPT2Config(**shape, **settings, bos_token_id=0, eos_token_id=0))
-        self.classifier = nn.Linear(config.hidden_size, 1 if workload == "story_cloze" else 2)
+            self.language_model = gpt2_like(config, use_cache=False, bos_token_id=0, eos_token_id=0)
+        outputs = 1 if workload == "story_cloze" else 2
+        self.classifier = nn.Linear(config.hidden_size, outputs)
 
     def forward(self, input_ids: Tensor, labels: Tensor, attention_mask: Tensor | None = None) -> Tensor:
-        if attention_mask is None:
+        if attention_mask is None:  # Only pre-training has no padding.
             return self.language_model(input_ids, labels=labels).loss
-        ids, real = input_ids.flatten(0, -2), attention_mask.flatten(0, -2)
-        h = self.language_model.transformer(ids)[0]
-        extract = h[torch.arange(len(h), device=h.device), real.sum(dim=-1) - 1]
-        logits = self.classifier(F.dropout(extract, self.config.classifier_dropout, self.training))
-        next_logits = self.language_model.lm_head(h[:, :-1]).flatten(0, 1)
-        losses = F.cross_entropy(next_logits, ids[:, 1:].flatten(), reduction="none").view(len(ids), -1)
-        auxiliary = ((losses * real[:, 1:]).sum(dim=-1) / real[:, 1:].sum(dim=-1)).mean()
-        return F.cross_entropy(logits.view(len(labels), -1).float(), labels) + self.config.lm_loss_weight * auxiliary
 
+        ids = input_ids.flatten(0, -2)  # (examples × choices, length)
+        mask = attention_mask.flatten(0, -2)
+        # The padding is on the right, so the faster call without a mask is exact.
+        hidden_states = self.language_model.transformer(ids)[0]
+        extracted = hidden_states[torch.arange(len(ids), device=ids.device), mask.sum(dim=-1) - 1]
+        logits = self.classifier(F.dropout(extracted, self.config.classifier_dropout, self.training))
 
-def distinct_tokens(batch: Batch) -> int:
-    """What any implementation must compute: no padding, and a shared context once."""
-    ids = batch["input_ids"]
-    real = batch.get("attention_mask", torch.ones_like(ids))
-    shared = ((ids == ids[:, :1]).cumprod(dim=-1) * real)[:, 1:].sum() if ids.ndim == 3 else 0
-    return int(real.sum() - shared)
-
-
-def _seconds(work: Callable[[], Any], device: str) -> float:
-    wait = torch.get_device_module(device).synchronize
-    wait()
-    start = time.perf_counter()
-    work()
-    wait()
-    return time.perf_counter() - start
-
-
-def peak_flop_per_second(setup: Setup) -> float:
-    """The best that a large matrix product reaches."""
-    side, repeats = 8192 if setup.device == "cuda" else 256, 10
-    x, y, product = torch.randn(3, side, side, dtype=getattr(torch, setup.precision), device=setup.device)
-    best = min(
-        _seconds(lambda: [torch.mm(x, y.T, out=product) for _ in range(repeats)], setup.device) for _ in range(3)
-    )
-    return 2 * side**3 * repeats / best
+        auxiliary = auxiliary_loss(self.language_model, hidden_states, ids, mask)
+        task_loss = F.cross_entropy(logits.view(len(labels), -1).float(), labels)
+        return task_loss + self.config.lm_loss_weight * auxiliary
 
 
 def time_training(setup: Setup, workload: str, contender: str, peak: float) -> dict[str, Any]:
-    """Forward, backward and AdamW, with the paper's dropout. As in the recipes, only pre-training is compiled."""
-    on_gpu, config, is_ours = setup.device == "cuda", setup.config(), contender == "modeling_gpt1"
-    torch.compiler.reset()
-    gc.collect()  # the last contender's memory
-    if on_gpu:
-        torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats()
+    """Time the forward pass, the backward pass and AdamW, with the paper's dropout.
+
+    Args:
+        peak: The device's best FLOP per second.
+    """
+    config = setup.config()
+    is_ours = contender == "modeling_gpt1"
+    # As in the recipes, only pre-training is compiled.
+    is_compiled = workload == "pretraining" and contender != "OpenAIGPT" and setup.compiler != "none"
+    _release_memory(setup.device)
+
     torch.manual_seed(0)
-    model = (MODELS[workload](config) if is_ours else Peer(contender, workload, config)).to(setup.device).train()
+    model = MODELS[workload](config) if is_ours else Peer(contender, workload, config)
+    model.to(setup.device).train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
     scaler = torch.amp.GradScaler(setup.device, enabled=setup.precision == "float16")
-    compiled = workload == "pretraining" and contender != "OpenAIGPT" and setup.compiler != "none"
-    model = setup.compile(model) if compiled else model
-    examples = setup.blocks if workload == "pretraining" else _EXAMPLES
-    drawn = [random_batch(workload, config, examples, seed, setup.device) for seed in range(2 * setup.steps)]
+    if is_compiled:
+        model = setup.compile(model)
 
     def train(batches: list[Batch]) -> None:
         for batch in batches:
@@ -99,17 +77,53 @@ def time_training(setup: Setup, workload: str, contender: str, peak: float) -> d
             scaler.update()
             optimizer.zero_grad()
 
-    train(drawn[: setup.steps])  # compiles, and reserves memory
-    tokens, timed = sum(map(distinct_tokens, drawn[setup.steps :])), partial(train, drawn[setup.steps :])
-    # Some kernels are planned for each new shape, which only the first pass over these batches pays for.
-    first, *later = (tokens / _seconds(timed, setup.device) for _ in range(3))
-    rate = max(later)
-    per_block = 4 * config.hidden_size + 2 * config.intermediate_size
-    weights = config.hidden_size * (config.num_hidden_layers * per_block + config.vocab_size)
+    examples = setup.blocks if workload == "pretraining" else _FINETUNING_BATCH
+    batches = [random_batch(workload, config, examples, seed, setup.device) for seed in range(2 * setup.steps)]
+    train(batches[: setup.steps])  # This compiles the model, and reserves its memory.
+
+    timed_batches = batches[setup.steps :]
+    tokens = sum(distinct_tokens(batch) for batch in timed_batches)
+    # Some kernels are planned for each new shape, and only the first round pays for that.
+    rates = [tokens / timed(lambda: train(timed_batches), setup.device).seconds for _ in range(_ROUNDS)]
+    rate = max(rates[1:])
     return {
         "tokens_per_second": rate,
-        "on_new_batches": first,
-        "share_of_peak": 6 * weights * rate / peak,  # one product forward, and two back
-        "peak_gb": torch.cuda.max_memory_allocated() / 1e9 if on_gpu else None,
-        "compiled": compiled,
+        "on_new_batches": rates[0],
+        "share_of_peak": FLOP_PER_WEIGHT * matrix_weights(config) * rate / peak,
+        "peak_gb": torch.cuda.max_memory_allocated() / 1e9 if setup.device == "cuda" else None,
+        "compiled": is_compiled,
     }
+
+
+def _release_memory(device: str) -> None:
+    """Free what the previous contender left, so that it does not count towards the next one's peak."""
+    torch.compiler.reset()
+    gc.collect()
+    if device == "cuda":
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+
+
+def distinct_tokens(batch: Batch) -> int:
+    """Count the tokens that any implementation must compute: no padding, and a shared context once."""
+    ids = batch["input_ids"]
+    mask = batch.get("attention_mask", torch.ones_like(ids))
+    if ids.ndim == 2:
+        return int(mask.sum())
+    # A choice repeats the first choice up to the first token at which they differ.
+    is_repeated = (ids == ids[:, :1]).cumprod(dim=-1) * mask  # (examples, choices, length)
+    return int(mask.sum() - is_repeated[:, 1:].sum())
+
+
+def peak_flop_per_second(setup: Setup) -> float:
+    """Return the best rate that a large matrix product reaches on the device."""
+    side = 8192 if setup.device == "cuda" else 256
+    repeats = 10
+    left, right, product = torch.randn(3, side, side, dtype=setup.dtype, device=setup.device)
+
+    def multiply() -> None:
+        for _ in range(repeats):
+            torch.mm(left, right.T, out=product)
+
+    seconds = min(timed(multiply, setup.device).seconds for _ in range(_ROUNDS))
+    return 2 * side**3 * repeats / seconds

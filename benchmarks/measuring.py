@@ -1,9 +1,8 @@
-"""Clocks, peak memory and the machine's ceilings."""
+"""Measures a contender's time and peak memory, and the most that the machine can do."""
 
 import multiprocessing
 import resource
 import sys
-import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
@@ -18,9 +17,13 @@ from modeling_gpt1 import GPT1Config
 from modeling_gpt1.model.kernels_gpt1 import linear
 
 from .contenders import collate, make_step
+from .timing import matrix_weights, timed
 from .workloads import Example, Workload
 
 _GPU_REPEATS = 5
+_CEILING_REPEATS = 10
+
+_cached_step = cache(make_step)  # A contender's process loads its model once.
 
 
 class Sample(NamedTuple):
@@ -29,61 +32,55 @@ class Sample(NamedTuple):
     generated: list[int] | None
 
 
-def timed(work: Callable[[], Any], device: str) -> tuple[float, Any]:
-    wait = torch.get_device_module(device).synchronize
-    wait()
-    start = time.perf_counter()
-    result = work()
-    wait()
-    return time.perf_counter() - start, result
-
-
 def own_process() -> ProcessPoolExecutor:
-    """For one contender, so that the peak memory is its own."""
+    """Start a process for one contender, so that the peak memory is its own."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__])
-    return ProcessPoolExecutor(1, context, initializer=_quieten)
+    return ProcessPoolExecutor(max_workers=1, mp_context=context, initializer=_silence_transformers)
 
 
-def _quieten() -> None:
+def _silence_transformers() -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
 
 
-_loaded_step = cache(make_step)
-
-
 def run_step(contender: str, source: str, workload: Workload, device: str, batch: list[Example]) -> Sample:
-    step = _loaded_step(contender, source, workload, device)
+    """Time one contender on one batch."""
+    step = _cached_step(contender, source, workload, device)
     inputs = collate(contender, workload, GPT1Config.from_pretrained(source), batch)
-    work = partial(step, **{name: x.to(device) for name, x in inputs.items()})
+    work = partial(step, **{name: tensor.to(device) for name, tensor in inputs.items()})
     seconds, generated = timed(work, device)
-    if device == "cuda":  # that call chose kernels for this shape, and took its memory from the driver
-        seconds = median(timed(work, device)[0] for _ in range(1 if generated else _GPU_REPEATS))
-        torch.cuda.empty_cache()  # the next contender needs the room
-        return Sample(seconds, torch.cuda.max_memory_allocated(), generated)
-    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return Sample(seconds, resident * (1 if sys.platform == "darwin" else 1024), generated)
+    if device != "cuda":
+        return Sample(seconds, _peak_resident_bytes(), generated)
+
+    # On a GPU that call was the warm-up: it chose the kernels for this shape, and took memory from the driver.
+    repeats = 1 if generated else _GPU_REPEATS
+    seconds = median(timed(work, device).seconds for _ in range(repeats))
+    torch.cuda.empty_cache()  # The next contender needs the room.
+    return Sample(seconds, torch.cuda.max_memory_allocated(), generated)
+
+
+def _peak_resident_bytes() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024  # Linux counts in kilobytes.
 
 
 @torch.inference_mode()
 def measure_ceilings(config: GPT1Config, device: str) -> dict[str, float]:
-    """Each is the best of several tries and kernels: a feed-forward product, and one reading of all the weights."""
-    dtype, rows = (torch.bfloat16, 32768) if device == "cuda" else (torch.float32, 2048)
-    x = torch.randn(rows, config.hidden_size, dtype=dtype, device=device)
+    """Return the machine's best rates for a feed-forward matrix product, and for reading all the weights once."""
+    dtype = torch.bfloat16 if device == "cuda" else torch.float32
+    rows = 32768 if device == "cuda" else 2048
+    states = torch.randn(rows, config.hidden_size, dtype=dtype, device=device)
     matrix = torch.randn(config.intermediate_size, config.hidden_size, dtype=dtype, device=device)
     weights = torch.randn(matrix_weights(config) // config.hidden_size, config.hidden_size, device=device)
     vector = weights[:1].clone()
 
-    def best(*kernels: Callable[[], Any]) -> float:
-        return min(timed(kernel, device)[0] for kernel in kernels for _ in range(10))
+    def fastest(*kernels: Callable[[], Any]) -> float:
+        return min(timed(kernel, device).seconds for kernel in kernels for _ in range(_CEILING_REPEATS))
 
-    product = best(partial(F.linear, x, matrix), partial(linear, x, matrix))
-    reading = best(weights.sum, partial(F.linear, vector, weights), partial(linear, vector, weights))
-    return {"flop_per_second": 2 * rows * matrix.numel() / product, "bytes_per_second": weights.nbytes / reading}
-
-
-def matrix_weights(config: GPT1Config) -> int:
-    """The weights that each token is multiplied by."""
-    per_block = 4 * config.hidden_size + 2 * config.intermediate_size
-    return config.hidden_size * (config.num_hidden_layers * per_block + config.vocab_size)
+    product_seconds = fastest(partial(F.linear, states, matrix), partial(linear, states, matrix))
+    reading_seconds = fastest(weights.sum, partial(F.linear, vector, weights), partial(linear, vector, weights))
+    return {
+        "flop_per_second": 2 * rows * matrix.numel() / product_seconds,
+        "bytes_per_second": weights.nbytes / reading_seconds,
+    }

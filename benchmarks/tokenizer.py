@@ -13,38 +13,12 @@ from transformers import OpenAIGPTTokenizer
 
 from modeling_gpt1 import RELEASED_MODEL, GPT1Tokenizer
 
-from .measuring import timed
+from .timing import timed
+
+_ROUNDS = 7
 
 
-def print_speed(novel: Path, rounds: int = 7) -> None:
-    text = novel.read_text(encoding="utf-8")
-    for title, texts in {"one text": [text], "paragraphs": text.split("\n\n")}.items():
-        seconds = defaultdict(list)
-        for _ in range(rounds):
-            for name, tokenizer in load_both().items():  # anew, with an empty cache of words
-                seconds[name].append(timed(partial(tokenizer, texts, verbose=False), "cpu")[0])
-        print(f"{title:<14}", *(f"{name} {median(values):.3f} s" for name, values in seconds.items()), sep="  ")
-
-
-def print_agreement(reference: Path) -> None:
-    """On the odd rows. The text rules are developed on the even ones."""
-    by_source, tokenizers = defaultdict(list), load_both()
-    for row in map(json.loads, lzma.decompress(reference.read_bytes()).splitlines()[1::2]):
-        by_source[row["source"]].append(row)
-    for source, rows in by_source.items():
-        shares = (
-            f"{name} {mean(tokenizer(row['text'], verbose=False)['input_ids'] == row['ids'] for row in rows):.2%}"
-            for name, tokenizer in tokenizers.items()
-        )
-        print(f"{source:<14}{len(rows):>6} texts", *shares, sep="  ")
-
-
-def load_both() -> dict[str, Any]:
-    classes = {"ours": GPT1Tokenizer, "stock": OpenAIGPTTokenizer}
-    return {name: tokenizer.from_pretrained(RELEASED_MODEL) for name, tokenizer in classes.items()}
-
-
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--novel", type=Path, help="a UTF-8 text")
     parser.add_argument("--reference", type=Path, help="xz JSON Lines of source, text and the 2018 encoder's ids")
@@ -53,3 +27,46 @@ if __name__ == "__main__":
         print_speed(flags.novel)
     if flags.reference:
         print_agreement(flags.reference)
+
+
+def load_tokenizers() -> dict[str, Any]:
+    return {
+        "ours": GPT1Tokenizer.from_pretrained(RELEASED_MODEL),
+        "stock": OpenAIGPTTokenizer.from_pretrained(RELEASED_MODEL),
+    }
+
+
+def print_speed(novel: Path) -> None:
+    """Print how long each tokenizer takes for the novel, as one text and as a batch of paragraphs."""
+    text = novel.read_text(encoding="utf-8")
+    batches = {"one text": [text], "paragraphs": text.split("\n\n")}
+    for title, texts in batches.items():
+        seconds = defaultdict(list)
+        for _ in range(_ROUNDS):
+            # Each round loads them again, so that their caches of words are empty.
+            for name, tokenizer in load_tokenizers().items():
+                encode = partial(tokenizer, texts, verbose=False)
+                seconds[name].append(timed(encode, "cpu").seconds)
+        figures = [f"{name} {median(values):.3f} s" for name, values in seconds.items()]
+        print(f"{title:<14}", *figures, sep="  ")
+
+
+def print_agreement(reference: Path) -> None:
+    """Print the share of each source's texts for which each tokenizer gives exactly the ids of 2018."""
+    lines = lzma.decompress(reference.read_bytes()).splitlines()
+    rows_by_source = defaultdict(list)
+    for line in lines[1::2]:  # The text rules are developed on the even rows, so only the odd ones are scored.
+        row = json.loads(line)
+        rows_by_source[row["source"]].append(row)
+
+    tokenizers = load_tokenizers()
+    for source, rows in rows_by_source.items():
+        figures = []
+        for name, tokenizer in tokenizers.items():
+            share = mean(tokenizer(row["text"], verbose=False)["input_ids"] == row["ids"] for row in rows)
+            figures.append(f"{name} {share:.2%}")
+        print(f"{source:<14}{len(rows):>6} texts", *figures, sep="  ")
+
+
+if __name__ == "__main__":
+    main()

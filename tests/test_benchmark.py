@@ -15,6 +15,10 @@ from . import processes
 from .tiny import read_json, tickets, write_csv
 
 
+def as_argv(**flags):
+    return [f"--{name}={value}" for name, value in flags.items()]
+
+
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stock")
@@ -27,8 +31,10 @@ def source(tmp_path_factory):
 
 @pytest.mark.parametrize("name", ["story_cloze", "race", "cola", "rte", "stsb"])
 def test_the_peer_computes_our_loss(source, name):
-    workload, config = WORKLOADS[name], GPT1Config.from_pretrained(source)
-    ours, stock = (load(contender, source, workload).train() for contender in ("ours", "stock"))
+    workload = WORKLOADS[name]
+    config = GPT1Config.from_pretrained(source)
+    ours = load("ours", source, workload).train()
+    stock = load("stock", source, workload).train()
     stock.language_model.get_input_embeddings().load_state_dict(ours.get_input_embeddings().state_dict())
     stock.classifier = ours.classifier
     batch = generated_examples(name, 5, config)
@@ -56,13 +62,12 @@ def test_a_run_prints_and_writes_its_figures(source, tmp_path, capsys, monkeypat
 
 def test_the_engines_do_the_work_that_torch_does(base, book, classifier, tmp_path):
     flags = {"model": base, "novel": book, "classifier": classifier, "rows": classifier.with_name("train.csv")}
-    serving.main([f"--{name}={value}" for name, value in (flags | {"rounds": 1, "output_dir": tmp_path}).items()])
+    serving.main(as_argv(**flags, rounds=1, output_dir=tmp_path))
     generation, prediction = read_json(tmp_path / "serving.json").values()
     assert generation["ctranslate2 fp32"]["same text"]
     assert generation["onnx fp32"]["same text"]
-    assert [row["perplexity"] for row in generation.values()] == pytest.approx(
-        [generation["torch fp32"]["perplexity"]] * 5, rel=0.02
-    )
+    perplexities = [figures["perplexity"] for figures in generation.values()]
+    assert perplexities == pytest.approx([generation["torch fp32"]["perplexity"]] * 5, rel=0.02)
     assert prediction["onnx fp32"]["% unchanged"] == 100
 
 
@@ -71,7 +76,7 @@ def test_the_tables_benchmark_sets_each_run_beside_the_peers(base, tmp_path, cap
         rows = [[row["text"], row["label"]] for row in tickets(40, seed)]
         write_csv(tmp_path / "tables" / "pets" / f"{split}.csv", [["text", "label"], *rows])
     flags = {"output_dir": tmp_path / "out", "model": base, "encoder": base, "variants": "plain", "seeds": 1}
-    tables.main([str(tmp_path / "tables"), *(f"--{name}={value}" for name, value in flags.items())])
+    tables.main([str(tmp_path / "tables"), *as_argv(**flags)])
     printed = capsys.readouterr().out
     score = read_json(tmp_path / "out" / "pets-plain-1" / "all_results.json")["test_macro_f1"]
     assert re.search(rf"\| plain +\| {100 * score:.1f} ", printed)

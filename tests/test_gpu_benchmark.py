@@ -26,6 +26,12 @@ WITHOUT_EXTRAS = """
 import runpy, sys
 absent = "datasets evaluate sklearn scipy matplotlib pandas pyarrow openpyxl"
 sys.modules.update(dict.fromkeys(absent.split()))
+
+# One layer compiles sooner.
+from benchmarks import gpu_checks, gpu_setup
+gpu_checks._LAYERS = 1
+gpu_setup.SIZES["tiny"]["num_hidden_layers"] = 1
+
 runpy.run_module("benchmarks.gpu", run_name="__main__")
 """
 
@@ -52,7 +58,12 @@ def test_a_fault_fails_the_command_and_the_rest_still_runs(tmp_path, monkeypatch
 
 def test_a_wrong_product_in_half_precision_is_found(monkeypatch):
     linear = kernels.linear
-    monkeypatch.setattr(kernels, "linear", lambda *args: linear(*args) * (1 + torch.is_autocast_enabled("cpu")))
+
+    def doubled_under_autocast(*args):
+        factor = 2 if torch.is_autocast_enabled("cpu") else 1
+        return factor * linear(*args)
+
+    monkeypatch.setattr(kernels, "linear", doubled_under_autocast)
     assert not gpu_checks.half_follows_fp32(TINY)["passed"]
 
 
@@ -63,11 +74,14 @@ def test_unfused_attention_is_found():
 
 @pytest.mark.filterwarnings("ignore:.*Disabling")  # autocast, for want of CUDA
 def test_the_checks_that_need_cuda_run_on_stand_ins(monkeypatch):
-    calls, cards, setup = play_flash_attention(monkeypatch), Cards(), replace(TINY, device="cuda")
+    calls = play_flash_attention(monkeypatch)
+    cards = Cards()
+    setup = replace(TINY, device="cuda")
 
     def set_sync_debug_mode(mode):
-        for _ in cards.waits if mode == "default" else ():
-            warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
+        if mode == "default":
+            for _ in cards.waits:
+                warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
         cards.waits.clear()
 
     monkeypatch.setattr(torch.cuda, "set_sync_debug_mode", set_sync_debug_mode)
@@ -87,7 +101,8 @@ def test_a_resumed_run_that_loses_some_state_is_found(lost, monkeypatch):
 @pytest.mark.parametrize("workload", ["story_cloze", "rte"])
 def test_the_peer_computes_our_loss(workload, tmp_path):
     config = TINY.config(**dict.fromkeys(("embd_pdrop", "attn_pdrop", "resid_pdrop", "classifier_dropout"), 0.0))
-    peer, batch = Peer("OpenAIGPT", workload, config).eval(), random_batch(workload, config, 5, 0, "cpu")
+    peer = Peer("OpenAIGPT", workload, config).eval()
+    batch = random_batch(workload, config, examples=5, seed=0, device="cpu")
     peer.language_model.save_pretrained(tmp_path)
     ours = MODELS[workload].from_pretrained(tmp_path, config=config).train()
     peer.classifier = ours.classifier
@@ -103,7 +118,7 @@ def test_padding_and_a_repeated_context_are_not_counted():
     ("major", "memory", "expected"),
     [(9, 85e9, ("bfloat16", "inductor", 64)), (7, 16e9, ("float16", "inductor", 8)), (6, 8e9, ("float16", "none", 4))],
 )
-def test_the_settings_follow_the_card(major, memory, expected, monkeypatch):
+def test_the_settings_follow_the_gpu(major, memory, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda: SimpleNamespace(major=major, total_memory=memory))
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: major >= 8)
     monkeypatch.setattr(gpu, "find_spec", lambda name: name)
