@@ -35,7 +35,6 @@ from .launches import (
     run_checking_ddp,
 )
 
-pytestmark = pytest.mark.usefixtures("blank_figures")
 SHARED = ["--total_batch_size", "4", "--use_cpu", *STABLE_ADAM]
 
 

@@ -12,8 +12,6 @@ from modeling_gpt1.training.optimizers import Muon
 from ..tiny import assert_same_weights, read_json, weights
 from .launches import as_command, assert_two_processes_equal_one, launch
 
-pytestmark = pytest.mark.usefixtures("blank_figures")
-
 
 @pytest.fixture(scope="module")
 def paper(base, book, configs):

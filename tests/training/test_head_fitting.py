@@ -12,7 +12,6 @@ import modeling_gpt1 as gpt1
 
 from ..tiny import sentences
 
-pytestmark = pytest.mark.usefixtures("blank_figures")
 TEXTS = sentences(40)
 
 

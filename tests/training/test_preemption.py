@@ -10,8 +10,6 @@ from ..tiny import assert_same_weights, read_json
 from . import stand_ins
 from .launches import STABLE_ADAM, TERMINATED, as_command, launch
 
-pytestmark = pytest.mark.usefixtures("blank_figures")
-
 
 @pytest.fixture(scope="module")
 def commands(base, book, configs, data_dir):

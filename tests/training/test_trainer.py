@@ -25,7 +25,6 @@ from modeling_gpt1.training.trainer import is_missing_choice
 
 from ..tiny import read_json, sentences, weights, write_csv
 
-pytestmark = pytest.mark.usefixtures("blank_figures")
 HEADS = ["language", "classification", "similarity", "multiple_choice"]
 
 

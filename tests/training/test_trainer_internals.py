@@ -127,6 +127,6 @@ def test_resuming_with_other_intervals_in_a_moved_folder_can_be_silenced(checkpo
         make_trainer(PatchedTrainer, tmp_path, logging_steps=7).train(resume_from_checkpoint=str(checkpoint))
     assert not [record for record in library_log.records if record.name.startswith("transformers.trainer")]
 
-    # Older releases have only the warning about the intervals.
+    # Without the filter, Trainer does warn.
     make_trainer(PatchedTrainer, tmp_path, logging_steps=8).train(resume_from_checkpoint=str(checkpoint))
     assert RESUME_WARNINGS["transformers.trainer_utils"] in library_log.text
