@@ -7,10 +7,6 @@ import shutil
 import torch
 from transformers import TrainingArguments
 
-from .sharding import sharding_library
-
-sharder = sharding_library  # MOVED: training.sharding.sharding_library, same call
-
 
 def has_accelerator() -> bool:
     return torch.accelerator.is_available()

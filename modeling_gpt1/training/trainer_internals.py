@@ -25,7 +25,6 @@ RESUME_WARNINGS = {
 }
 
 
-# MOVED: training/runs.py's two `not_logging(...)` calls become `with without_resume_warnings():`.
 @contextmanager
 def without_resume_warnings() -> Iterator[None]:
     """Silence `RESUME_WARNINGS`, for a caller that corrects the resumed state itself."""
@@ -44,7 +43,6 @@ class PatchedTrainer(Trainer):
         if self.args.world_size > 1 and self.args.device.type == "cpu":
             _allow_loading_onto_numbered_cpus()
 
-    # MOVED: `trainer.callback_handler.callbacks.insert(0, x)` becomes `trainer.add_callback_first(x)`.
     def add_callback_first(self, callback: TrainerCallback) -> None:
         """Add a callback that runs before all others, including those that report to trackers."""
         self.callback_handler.callbacks.insert(0, callback)
@@ -57,7 +55,6 @@ class PatchedTrainer(Trainer):
                 self._save(output_dir, weights)
         super().save_model(output_dir, _internal_call)
 
-    # MOVED: `trainer.save_model(x, _internal_call=True)` becomes `trainer.save_model_locally(x)`.
     def save_model_locally(self, output_dir: str) -> None:
         """Save the model without pushing it to the Hub, even under `push_to_hub`."""
         self.save_model(output_dir, _internal_call=True)

@@ -14,7 +14,3 @@ __all__ = [
     "SaveOnSigterm",
     "StopOnNaN",
 ]
-
-Patience = EarlyStopping  # MOVED: training.callbacks.EarlyStopping, same call
-PassOverUntrained = IgnoreFirstUpdate  # MOVED: training.callbacks.IgnoreFirstUpdate, same call
-PreferLater = PreferLaterOnTie  # MOVED: training.callbacks.PreferLaterOnTie, same call
