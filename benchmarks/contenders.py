@@ -17,7 +17,7 @@ CONTENDERS = {"ours": "modeling_gpt1", "stock": "OpenAIGPT", "gpt2": "GPT2"}
 
 
 class PeerHead(nn.Module):
-    """Adds a task head and the auxiliary loss to a peer's language model, as `OpenAIGPTDoubleHeadsModel` does."""
+    """Adds a task head and the auxiliary loss to a peer, as `OpenAIGPTDoubleHeadsModel` does."""
 
     def __init__(self, language_model: Any, workload: Workload, config: GPT1Config) -> None:
         super().__init__()
@@ -53,7 +53,8 @@ def load(contender: str, source: str, workload: Workload) -> Any:
     if contender == "stock":
         model = OpenAIGPTLMHeadModel.from_pretrained(source)
         if workload.has_head:
-            model.resize_token_embeddings(config.vocab_size, mean_resizing=False)  # It lacks the task tokens.
+            # It lacks the task tokens.
+            model.resize_token_embeddings(config.vocab_size, mean_resizing=False)
     else:
         model = gpt2_like(
             config,
@@ -75,7 +76,12 @@ def _load_ours(source: str, workload: Workload) -> Any:
     )
 
 
-def collate(contender: str, workload: Workload, config: GPT1Config, batch: list[Example]) -> dict[str, Tensor]:
+def collate(
+    contender: str,
+    workload: Workload,
+    config: GPT1Config,
+    batch: list[Example],
+) -> dict[str, Tensor]:
     """Pad a batch to its longest row, and return the contender's inputs."""
     _, delimiter, _, pad = range(config.vocab_size - 4, config.vocab_size)
     if workload.kind == "similarity" and contender != "ours":  # Our model makes the second order itself.
@@ -103,7 +109,12 @@ def _swap_texts(row: list[int], delimiter: int) -> list[int]:
     return [start, *texts[middle + 1 :], delimiter, *texts[:middle], extract]
 
 
-def make_step(contender: str, source: str, workload: Workload, device: str) -> Callable[..., list[int] | None]:
+def make_step(
+    contender: str,
+    source: str,
+    workload: Workload,
+    device: str,
+) -> Callable[..., list[int] | None]:
     """Return a function that generates and returns tokens, or one that runs a forward and a backward pass.
 
     On a GPU it has the recipes' settings: bfloat16, and a compiled model for pre-training.

@@ -69,9 +69,17 @@ def parse_flags(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--size", choices=SIZES, default="paper")
-    parser.add_argument("--batch_size", type=int, help="in pre-training; default: 64, or less on a smaller GPU")
+    parser.add_argument(
+        "--batch_size",
+        type=int,
+        help="in pre-training; default: 64, or less on a smaller GPU",
+    )
     parser.add_argument("--steps", type=int, default=10, help="timed, after as many untimed; default: 10")
-    parser.add_argument("--compiler", choices=["inductor", "aot_eager", "none"], help="default: inductor, with Triton")
+    parser.add_argument(
+        "--compiler",
+        choices=["inductor", "aot_eager", "none"],
+        help="default: inductor, with Triton",
+    )
     parser.add_argument("--output_dir", type=Path, default=Path("out/bench"), help="for gpu.json")
     flags = parser.parse_args(argv)
     if flags.device == "cuda" and not torch.cuda.is_available():
@@ -120,9 +128,10 @@ def describe(result: Result) -> str:
     verdict = ""
     if "passed" in result:
         verdict = "ok. " if result["passed"] else "FAILED. "
-    figures = [
-        f"{name}: {format_figure(value)}" for name, value in result.items() if name != "passed" and value is not None
-    ]
+    figures = []
+    for name, value in result.items():
+        if name != "passed" and value is not None:
+            figures.append(f"{name}: {format_figure(value)}")
     return verdict + ", ".join(figures)
 
 

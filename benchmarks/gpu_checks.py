@@ -66,7 +66,7 @@ def flash_attention_follows_fp32(setup: Setup) -> Result:
 
 
 def attention_is_fused(setup: Setup) -> Result:
-    """Check that SDPA has not silently fallen back to its "math" kernel, which holds all the scores in memory."""
+    """Check that SDPA has not silently fallen back to its "math" kernel, which stores all scores."""
     dropout = 0.1 if setup.device == "cuda" else 0.0  # A CPU's fused kernel has no dropout.
     kernels = {}
     for workload in MODELS:
@@ -101,7 +101,8 @@ def waits_once_at_most(setup: Setup) -> Result:
 def learns_and_resumes(setup: Setup) -> Result:
     """Check that the loss falls under `Trainer`, and that a resumed run ends near the uninterrupted one.
 
-    A GPU adds in no fixed order, so the two may drift apart, by a small share of the distance that they travel.
+    A GPU adds in no fixed order, so the two may drift apart, by a small share of the distance that they
+    travel.
     """
     with tempfile.TemporaryDirectory() as first_folder, tempfile.TemporaryDirectory() as second_folder:
         losses, final = _train(setup, first_folder)
@@ -178,7 +179,7 @@ def _collate(rows: list[Batch]) -> dict[str, Any]:
 
 
 def _train(setup: Setup, folder: str, checkpoint: str | None = None) -> tuple[list[float], Tensor]:
-    """Train with dropout on a text that counts to 50 over and over. Return the losses and the final weights."""
+    """Train with dropout on a text that keeps counting to 50. Return the losses and the final weights."""
     config = setup.config(num_hidden_layers=_LAYERS)
     positions = torch.arange(config.max_position_embeddings)
     blocks = [(positions + first) % 50 for first in range(_BATCH_SIZE * _UPDATES)]

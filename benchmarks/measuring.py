@@ -53,7 +53,7 @@ def run_step(contender: str, source: str, workload: Workload, device: str, batch
     if device != "cuda":
         return Sample(seconds, _peak_resident_bytes(), generated)
 
-    # On a GPU that call was the warm-up: it chose the kernels for this shape, and took memory from the driver.
+    # On a GPU that call was the warm-up: it chose this shape's kernels, and reserved memory.
     repeats = 1 if generated else _GPU_REPEATS
     seconds = median(timed(work, device).seconds for _ in range(repeats))
     torch.cuda.empty_cache()  # The next contender needs the room.
@@ -67,7 +67,7 @@ def _peak_resident_bytes() -> int:
 
 @torch.inference_mode()
 def measure_ceilings(config: GPT1Config, device: str) -> dict[str, float]:
-    """Return the machine's best rates for a feed-forward matrix product, and for reading all the weights once."""
+    """Return the machine's best rates for a feed-forward product, and for reading all the weights."""
     dtype = torch.bfloat16 if device == "cuda" else torch.float32
     rows = 32768 if device == "cuda" else 2048
     states = torch.randn(rows, config.hidden_size, dtype=dtype, device=device)
@@ -79,7 +79,11 @@ def measure_ceilings(config: GPT1Config, device: str) -> dict[str, float]:
         return min(timed(kernel, device).seconds for kernel in kernels for _ in range(_CEILING_REPEATS))
 
     product_seconds = fastest(partial(F.linear, states, matrix), partial(linear, states, matrix))
-    reading_seconds = fastest(weights.sum, partial(F.linear, vector, weights), partial(linear, vector, weights))
+    reading_seconds = fastest(
+        weights.sum,
+        partial(F.linear, vector, weights),
+        partial(linear, vector, weights),
+    )
     return {
         "flop_per_second": 2 * rows * matrix.numel() / product_seconds,
         "bytes_per_second": weights.nbytes / reading_seconds,

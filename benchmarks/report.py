@@ -14,11 +14,21 @@ _BAR_HEIGHT = 0.28
 # Rows are printed as each workload finishes, so the columns have fixed widths.
 _ROW = "{work:<14}{model:<15}{ratio:<24}{speed:>9}{memory:>9}{share:>12}"
 HEADER = _ROW.format(
-    work="Work", model="Model", ratio="Times stock (range)", speed="Tokens/s", memory="Peak GB", share="Of ceiling"
+    work="Work",
+    model="Model",
+    ratio="Times stock (range)",
+    speed="Tokens/s",
+    memory="Peak GB",
+    share="Of ceiling",
 )
 
 
-def summarize(samples: list[Sample], stock: list[Sample], tokens: list[int], ceiling: float) -> dict[str, Any]:
+def summarize(
+    samples: list[Sample],
+    stock: list[Sample],
+    tokens: list[int],
+    ceiling: float,
+) -> dict[str, Any]:
     """Return one contender's figures. Each ratio compares it with OpenAIGPT on the same batch.
 
     Args:

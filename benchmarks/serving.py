@@ -1,4 +1,4 @@
-"""Times generation and prediction in torch, CTranslate2 and ONNX Runtime, and shows what int8 costs in quality.
+"""Times generation and prediction in torch, CTranslate2 and ONNX Runtime, and what int8 costs in quality.
 
 make bench-serving ARGS="--novel FILE --classifier FOLDER --rows FILE"
 """
@@ -50,10 +50,16 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def parse_flags(argv: list[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--novel", help="a text file, for generation")
     parser.add_argument("--model", default=gpt1.RELEASED_MODEL, help="the language model")
-    parser.add_argument("--classifier", help="a fine-tuned classifier or multiple-choice model, for prediction")
+    parser.add_argument(
+        "--classifier",
+        help="a fine-tuned classifier or multiple-choice model, for prediction",
+    )
     parser.add_argument("--rows", help="a labelled table for it")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--output_dir", type=Path, default=Path("out/bench"), help="for serving.json")
@@ -68,7 +74,7 @@ def parse_flags(argv: list[str] | None) -> argparse.Namespace:
 
 
 def export_all(source: str, formats: list[Any], scratch: Path) -> dict[str, str]:
-    """Export the model to each format in fp32 and in int8. Return the folders by name, the source's first."""
+    """Export to each format in fp32 and in int8, and return the folders by name, the source's first."""
     folders = {_BASELINE: source}
     for format in formats:
         for quantization in (None, "int8"):
@@ -79,7 +85,7 @@ def export_all(source: str, formats: list[Any], scratch: Path) -> dict[str, str]
 
 
 def take_turns(work: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
-    """Call each function in turn, and return its median seconds. A first round warms up, and is not counted."""
+    """Call each function in turn, and return its median seconds. A first round only warms up."""
     for call in work.values():
         call()
     seconds: dict[str, list[float]] = {name: [] for name in work}
@@ -91,7 +97,7 @@ def take_turns(work: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, 
 
 @torch.no_grad()
 def measure_generation(folders: dict[str, str], novel: str, rounds: int) -> Results:
-    """Time greedy generation. The prompt fills a quarter of the context, and as many tokens are generated."""
+    """Time greedy generation. The prompt and the new tokens each fill a quarter of the context."""
     loaded = {name: load_language_model(folder, takes_exports=True) for name, folder in folders.items()}
     baseline, tokenizer = loaded[_BASELINE]
     context = baseline.config.max_position_embeddings

@@ -1,4 +1,4 @@
-"""Times training and generation beside transformers' OpenAIGPT ("stock") and GPT2, taking turns on the same batches."""
+"""Times training and generation beside transformers' OpenAIGPT ("stock") and GPT2, on the same batches."""
 
 import argparse
 import platform
@@ -59,7 +59,12 @@ def parse_flags(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=3, help="batches of each workload; default: 3")
     parser.add_argument("--model", default=RELEASED_MODEL, help="an OpenAIGPT checkpoint")
     parser.add_argument("--device", choices=["cpu", "cuda"], default=default_device)
-    parser.add_argument("--output_dir", type=Path, default=Path("out/bench"), help="for speed.json and speed.png")
+    parser.add_argument(
+        "--output_dir",
+        type=Path,
+        default=Path("out/bench"),
+        help="for speed.json and speed.png",
+    )
     flags = parser.parse_args(argv)
     if flags.rounds < 1:
         parser.error("--rounds must be at least 1")
@@ -67,7 +72,7 @@ def parse_flags(argv: list[str] | None) -> argparse.Namespace:
 
 
 def find_weights(name: str, scratch: str) -> str:
-    """Return `name`. If the released weights cannot be downloaded, save random ones in `scratch` and return that."""
+    """Return `name` or, if the released weights cannot be downloaded, `scratch` with random ones."""
     try:
         OpenAIGPTLMHeadModel.from_pretrained(name)
     except OSError:
@@ -108,7 +113,12 @@ def measure(name: str, source: str, flags: argparse.Namespace, ceilings: dict[st
     return result
 
 
-def make_batches(name: str, batch_size: int, config: GPT1Config, flags: argparse.Namespace) -> list[list[Example]]:
+def make_batches(
+    name: str,
+    batch_size: int,
+    config: GPT1Config,
+    flags: argparse.Namespace,
+) -> list[list[Example]]:
     count = batch_size * flags.rounds
     if flags.data_dir:
         tokenizer = GPT1Tokenizer.from_pretrained(flags.model)
@@ -118,21 +128,28 @@ def make_batches(name: str, batch_size: int, config: GPT1Config, flags: argparse
     return [examples[start : start + batch_size] for start in range(0, len(examples), batch_size)]
 
 
-def take_turns(workload: Workload, batches: list[list[Example]], source: str, device: str) -> dict[str, list[Sample]]:
-    """Run each batch on every contender in turn, so that a change in the machine's speed affects all alike."""
+def take_turns(
+    workload: Workload,
+    batches: list[list[Example]],
+    source: str,
+    device: str,
+) -> dict[str, list[Sample]]:
+    """Run each batch on every contender in turn, so that a slow moment affects all alike."""
     with ExitStack() as stack:
         processes = {contender: stack.enter_context(own_process()) for contender in CONTENDERS}
 
         def run(contender: str, batch: list[Example]) -> Sample:
+            future = processes[contender].submit(run_step, contender, source, workload, device, batch)
             try:
-                return processes[contender].submit(run_step, contender, source, workload, device, batch).result()
+                return future.result()
             except BrokenExecutor:
                 raise SystemExit(
                     f"{CONTENDERS[contender]} was killed on {workload.title}, most likely for lack of memory. "
                     "Name the other --workloads to go on without it."
                 ) from None
 
-        if device == "cpu":  # A CPU only needs its weights paged in. A GPU warms up on each batch, in `run_step`.
+        # A CPU only needs its weights paged in. A GPU warms up on each batch, in `run_step`.
+        if device == "cpu":
             for contender in CONTENDERS:
                 run(contender, [shorten(workload, batches[0][0])])
 

@@ -1,4 +1,4 @@
-"""Compares our tokenizer with transformers' OpenAIGPTTokenizer: speed on a novel, and ids against those of 2018."""
+"""Compares our tokenizer with OpenAIGPTTokenizer, in speed and in agreement with the ids of 2018."""
 
 import argparse
 import json
@@ -21,7 +21,11 @@ _ROUNDS = 7
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--novel", type=Path, help="a UTF-8 text")
-    parser.add_argument("--reference", type=Path, help="xz JSON Lines of source, text and the 2018 encoder's ids")
+    parser.add_argument(
+        "--reference",
+        type=Path,
+        help="xz JSON Lines of source, text and the 2018 encoder's ids",
+    )
     flags = parser.parse_args()
     if flags.novel:
         print_speed(flags.novel)
@@ -55,7 +59,8 @@ def print_agreement(reference: Path) -> None:
     """Print the share of each source's texts for which each tokenizer gives exactly the ids of 2018."""
     lines = lzma.decompress(reference.read_bytes()).splitlines()
     rows_by_source = defaultdict(list)
-    for line in lines[1::2]:  # The text rules are developed on the even rows, so only the odd ones are scored.
+    # The text rules are developed on the even rows, so only the odd ones are scored.
+    for line in lines[1::2]:
         row = json.loads(line)
         rows_by_source[row["source"]].append(row)
 

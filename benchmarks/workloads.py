@@ -48,20 +48,44 @@ class Workload:
 # On a CPU, the batches of RACE, RTE and pre-training are as large as the peers can hold in 16 GB.
 WORKLOADS = {
     "story_cloze": Workload(
-        "Story Cloze", "multiple_choice", cpu_batch=32, choices=2, first=Lengths(40, 0.2), second=Lengths(8, 0.3)
+        "Story Cloze",
+        "multiple_choice",
+        cpu_batch=32,
+        choices=2,
+        first=Lengths(40, 0.2),
+        second=Lengths(8, 0.3),
     ),
     "race": Workload(
-        "RACE", "multiple_choice", cpu_batch=2, gpu_batch=8, choices=4, first=Lengths(330, 0.4), second=Lengths(5, 0.7)
+        "RACE",
+        "multiple_choice",
+        cpu_batch=2,
+        gpu_batch=8,
+        choices=4,
+        first=Lengths(330, 0.4),
+        second=Lengths(5, 0.7),
     ),
     "cola": Workload("CoLA", "classification", cpu_batch=32, outputs=2, first=Lengths(8, 0.4)),
-    "rte": Workload("RTE", "entailment", cpu_batch=16, outputs=2, first=Lengths(45, 0.7), second=Lengths(11, 0.4)),
+    "rte": Workload(
+        "RTE",
+        "entailment",
+        cpu_batch=16,
+        outputs=2,
+        first=Lengths(45, 0.7),
+        second=Lengths(11, 0.4),
+    ),
     "stsb": Workload("STS-B", "similarity", cpu_batch=32, first=Lengths(11, 0.5), second=Lengths(11, 0.5)),
     "pretraining": Workload("Pre-training", "pretraining", cpu_batch=4, gpu_batch=64),
     "generation": Workload("Generation", "generation", cpu_batch=1, gpu_batch=1),
 }
 
 
-def real_examples(name: str, count: int, config: GPT1Config, tokenizer: GPT1Tokenizer, data_dir: str) -> list[Example]:
+def real_examples(
+    name: str,
+    count: int,
+    config: GPT1Config,
+    tokenizer: GPT1Tokenizer,
+    data_dir: str,
+) -> list[Example]:
     """Sample a task's training split. Pre-training and generation read Story Cloze as running text."""
     workload = WORKLOADS[name]
     if not workload.has_head:

@@ -1,6 +1,6 @@
 """The settings of each recipe, as `TrainingArguments`. The paper's are in its section 4.1.
 
-A checkpoint's `training_args.bin` is a pickle of one of these classes, so they must keep their module and names.
+A checkpoint's `training_args.bin` pickles one of these classes, so they must keep their module and names.
 """
 
 import math
@@ -40,7 +40,7 @@ def _switch(help: str) -> Any:
 
 @dataclass
 class _PaperArguments(TrainingArguments):
-    """Holds what all recipes share. Adam's settings and gradient clipping at 1 are transformers' defaults already."""
+    """Holds what all recipes share. Adam's settings and gradient clipping keep transformers' defaults."""
 
     paper_batch_size: ClassVar[int]
 
@@ -51,7 +51,8 @@ class _PaperArguments(TrainingArguments):
         None, "Default: what fits in memory. Without total_batch_size, it sets the batch as in transformers."
     )
     gradient_accumulation_steps: int | None = _option(None, "Default: as many as make up total_batch_size.")
-    weight_decay: float = _override("weight_decay", 0.01)  # Trainer does not decay biases and LayerNorm gains.
+    # Trainer does not decay biases and LayerNorm gains.
+    weight_decay: float = _override("weight_decay", 0.01)
 
     use_cpu: bool = _option(False, "Default: where there is no accelerator.")
     bf16: bool | None = _switch("Default: on a GPU that has it.")
@@ -66,7 +67,8 @@ class _PaperArguments(TrainingArguments):
 
     def __post_init__(self) -> None:
         if not devices.has_accelerator():
-            self.use_cpu = True  # Without it, the processes that torchrun starts on a CPU would each train alone.
+            # Without it, the processes that torchrun starts on a CPU would each train alone.
+            self.use_cpu = True
         if self.hub_private_repo is None:
             self.hub_private_repo = True
         self._choose_precision()
@@ -74,7 +76,8 @@ class _PaperArguments(TrainingArguments):
 
         super().__post_init__()
 
-        self.mixed_precision = self._precision_name()  # Our flags take precedence over the launcher's setting.
+        # Our flags take precedence over the launcher's setting.
+        self.mixed_precision = self._precision_name()
         devices.check_processes_joined(self)
         check_sharding(self)
         self._warn_of_unused_gpus()
@@ -84,7 +87,7 @@ class _PaperArguments(TrainingArguments):
 
     @property
     def n_gpu(self) -> int:
-        """Use one GPU for each process. With more, Trainer would use `DataParallel` and drop mixed precision."""
+        """Use one GPU per process. Trainer's `DataParallel` would drop mixed precision."""
         return min(1, super().n_gpu)
 
     def _warn_of_unused_gpus(self) -> None:
@@ -166,8 +169,8 @@ class _PaperArguments(TrainingArguments):
 class FinetuningArguments(_PaperArguments):
     """Fine-tunes as the paper does: 3 epochs in batches of 32, at a learning rate of 6.25e-5.
 
-    The learning rate warms up over 0.2% of training, and then decays linearly. The model is validated and saved
-    after each epoch, and the best is kept.
+    The learning rate warms up over 0.2% of training, and then decays linearly. The model is validated and
+    saved after each epoch, and the best is kept.
     """
 
     paper_batch_size: ClassVar[int] = 32
@@ -178,7 +181,10 @@ class FinetuningArguments(_PaperArguments):
 
     per_device_eval_batch_size: int = _override("per_device_eval_batch_size", 32)
     eval_strategy: str | None = _option(None, "no, steps or epoch. Default: by steps if they are given.")
-    save_strategy: str | None = _option(None, "no, steps, epoch or best. Default: by steps if they are given.")
+    save_strategy: str | None = _option(
+        None,
+        "no, steps, epoch or best. Default: by steps if they are given.",
+    )
     eval_steps: float | None = _option(None, "Updates between validations. Default: as save_steps.")
     save_steps: float | None = _option(None, "Updates between checkpoints. Default: as eval_steps.")
 
@@ -213,7 +219,12 @@ class FinetuningArguments(_PaperArguments):
         if self.eval_strategy == "steps":
             self.eval_steps = self.eval_steps or self.save_steps
 
-    def adapt_to(self, train_dataset: Dataset, metric: str, symmetric: bool = False) -> "FinetuningArguments":
+    def adapt_to(
+        self,
+        train_dataset: Dataset,
+        metric: str,
+        symmetric: bool = False,
+    ) -> "FinetuningArguments":
         """Set what depends on the task, unless the user has, and return the arguments.
 
         Args:
@@ -305,7 +316,7 @@ class AdaptingArguments(PretrainingArguments):
 
 @dataclass
 class FastArguments(PretrainingArguments):
-    """Pre-trains a new model in fewer updates. `GPT1Trainer` and `make_optimizer` then use `Muon`, not Adam."""
+    """Pre-trains a new model in fewer updates, for which `GPT1Trainer` and `make_optimizer` use `Muon`."""
 
     learning_rate: float = _override("learning_rate", 0.02)
     num_train_epochs: float = _override("num_train_epochs", 4.0)  # Without dropout, more would overfit.

@@ -23,7 +23,7 @@ def tokens_that_fit(device: torch.device) -> int:
 
 
 def examples_that_fit(lengths: Iterable[int], max_tokens: int, batch_size: int) -> int:
-    """Return how many examples, up to `batch_size`, stay within `max_tokens` even if they are the longest."""
+    """Return how many of the longest examples, up to `batch_size`, stay within `max_tokens`."""
     longest = sorted(lengths, reverse=True)[:batch_size]
     for count, tokens in enumerate(accumulate(longest)):
         if tokens > max_tokens:
@@ -32,7 +32,12 @@ def examples_that_fit(lengths: Iterable[int], max_tokens: int, batch_size: int) 
 
 
 def split_batch(
-    total: int, *, processes: int, per_device: int | None, accumulation_steps: int | None, max_per_device: int
+    total: int,
+    *,
+    processes: int,
+    per_device: int | None,
+    accumulation_steps: int | None,
+    max_per_device: int,
 ) -> tuple[int, int]:
     """Return the per-device batch size and the accumulation steps, choosing whichever of them is None.
 

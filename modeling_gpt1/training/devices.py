@@ -28,7 +28,7 @@ def cpu_has_bf16() -> bool:
 
 
 def gpu_has_bf16() -> bool:
-    """Tell whether the GPU computes in bfloat16 in hardware. Older ones emulate it, which is slower than fp32."""
+    """Tell whether the GPU has bfloat16 in hardware. Emulating it is slower than fp32."""
     return torch.cuda.is_bf16_supported(including_emulation=False)
 
 
@@ -39,7 +39,7 @@ def gpu_has_tf32() -> bool:
 
 
 def default_precision(on_cuda: bool) -> str:
-    """Return "bf16", "fp16" or "no": the mixed precision that the launcher asks for, or else the device's best."""
+    """Return "bf16", "fp16" or "no": the launcher's mixed precision, or else the device's best."""
     requested = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
     if requested in ("bf16", "fp16"):
         return requested
@@ -52,7 +52,7 @@ def default_precision(on_cuda: bool) -> str:
 
 
 def can_compile() -> bool:
-    """Tell whether `torch.compile` works on the GPU. It needs Triton, a C compiler and compute capability 7."""
+    """Tell whether `torch.compile` has what it needs: Triton, a C compiler and compute capability 7."""
     has_triton = importlib.util.find_spec("triton") is not None
     has_compiler = bool(shutil.which(os.environ.get("CC", "gcc")) or shutil.which("clang"))
     return has_triton and has_compiler and torch.cuda.get_device_capability()[0] >= 7

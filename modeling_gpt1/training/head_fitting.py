@@ -22,11 +22,12 @@ _L2_PENALTY = 50.0  # It is added to the sum of the rows' losses, so it equals s
 
 # Calibration fits two numbers to the validation rows, which may be very few. So each has a normal prior.
 _PRIOR_STD = 0.5
-_TYPICAL_MARGIN = 2.5  # A calibrated head that trained on a small table has about this between its top two logits.
+# A calibrated head that trained on a small table has about this between its top two logits.
+_TYPICAL_MARGIN = 2.5
 
 
 def fit_head(trainer: HeadTrainer, rows: Dataset, has_choices: bool) -> None:
-    """Fit the linear layer to a sample of the encoded rows, before the whole model trains (Kumar et al., 2022).
+    """Fit the linear layer to a sample of the encoded rows, before training (Kumar et al., 2022).
 
     A random layer would push the backbone in a random direction, and a short run hardly moves that layer.
     This draws nothing from the global random generators.
@@ -66,11 +67,11 @@ def _trained_linear_layer(classifier: nn.Module) -> nn.Linear:
 
 @torch.no_grad()
 def calibrate(trainer: HeadTrainer, has_choices: bool) -> None:
-    """Correct a trained head on the validation rows, so that its probabilities come true as often as they say.
+    """Correct a trained head on the validation rows, so that its probabilities are calibrated.
 
     Training makes a head overconfident, so its logits are scaled (Guo et al., 2017). Class weights make it
-    overstate the rare classes, so their logarithms are subtracted (Menon et al., 2021). Both corrections go into
-    the linear layer, so every program that loads the model gets them.
+    overstate the rare classes, so their logarithms are subtracted (Menon et al., 2021). Both corrections
+    go into the linear layer, so every program that loads the model gets them.
     """
     rows = trainer.eval_dataset
     inputs = rows.select(np.sort(_random_indices(len(rows), _MAX_ROWS, seed=0)))[:]
@@ -98,7 +99,12 @@ def _logit_offsets(class_weights: Tensor | None) -> Tensor:
     return when_present - when_absent
 
 
-def _fit_correction(problem: Problem, logits: Tensor, labels: Tensor, offsets: Tensor) -> tuple[float, float]:
+def _fit_correction(
+    problem: Problem,
+    logits: Tensor,
+    labels: Tensor,
+    offsets: Tensor,
+) -> tuple[float, float]:
     """Return the most probable scale of the logits, and the share of `offsets` to subtract.
 
     The share is fitted because a model that has memorized its training rows shows only part of the offsets.

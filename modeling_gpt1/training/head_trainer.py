@@ -13,9 +13,10 @@ from .trainer import GPT1Trainer, average_over_batch
 
 
 def balanced_weights(labels: np.ndarray, classes: int) -> Tensor:
-    """Return class weights that give every class the same share of the loss, and the rows a mean weight of 1.
+    """Return weights that give every class the same share of the loss, and the rows a mean weight of 1.
 
-    Their shape is (classes,). For multi-label rows it is (2, classes): for a label's absence, and for its presence.
+    Their shape is (classes,). For multi-label rows it is (2, classes): for a label's absence, and for its
+    presence.
     """
     rows = len(labels)
     if labels.ndim == 1:
@@ -36,7 +37,13 @@ class HeadTrainer(GPT1Trainer):
         class_weights: From `balanced_weights`. They apply to training only, so `eval_loss` is the true loss.
     """
 
-    def __init__(self, *args: Any, problem: Problem, class_weights: Tensor | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *args: Any,
+        problem: Problem,
+        class_weights: Tensor | None = None,
+        **kwargs: Any,
+    ) -> None:
         self.problem = problem
         self.class_weights = class_weights
         self._unlogged_task_losses: list[Tensor] = []
@@ -76,11 +83,17 @@ class HeadTrainer(GPT1Trainer):
             return summed_over_labels(self.problem, logits, labels)
         weights = self.class_weights.to(logits.device)
         if weights.ndim == 1:
-            return weights[labels] * F.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
+            losses = F.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
+            return weights[labels] * losses
         label_weights = weights.gather(0, labels.long())  # (rows, classes)
         return F.binary_cross_entropy_with_logits(logits, labels, weight=label_weights, reduction="none")
 
-    def _weighted_loss(self, outputs: Any, labels: Tensor, num_items_in_batch: Tensor | int | None = None) -> Tensor:
+    def _weighted_loss(
+        self,
+        outputs: Any,
+        labels: Tensor,
+        num_items_in_batch: Tensor | int | None = None,
+    ) -> Tensor:
         logits = outputs["logits"].float()
         if self.model.training:
             losses = self.weighted_losses(logits, labels, smoothing=self.args.label_smoothing_factor)

@@ -21,8 +21,8 @@ _NEWTON_SCHULZ_STEPS = 5
 def make_optimizer(model: nn.Module, args: TrainingArguments, updates: int) -> tuple[Optimizer, LRScheduler]:
     """Build the optimizer and learning-rate schedule of `GPT1Trainer`, for a training loop of your own.
 
-    The optimizer is fused AdamW, or `Muon` for `FastArguments`. Biases and LayerNorm gains have no weight decay.
-    Step the schedule after each of the `updates`.
+    The optimizer is fused AdamW, or `Muon` for `FastArguments`. Biases and LayerNorm gains have no weight
+    decay. Step the schedule after each of the `updates`.
     """
     optimizer = make_muon(model, args) if isinstance(args, FastArguments) else _make_adamw(model, args)
     schedule = get_scheduler(
@@ -61,11 +61,11 @@ def make_muon(model: nn.Module, args: TrainingArguments) -> "Muon":
 class Muon(Optimizer):
     """Gives a model's matrices and embeddings orthogonal updates, and its biases and gains Adam's.
 
-    This is Muon (Jordan et al., 2024), with each row of an update normalized as in NorMuon (Li et al., 2025).
+    This is Muon (Jordan et al., 2024), with each row normalized as in NorMuon (Li et al., 2025).
 
     Args:
-        lr: About the spectral norm of a square matrix's update, whatever its width. The token embeddings take
-            twice this learning rate, and the biases and gains a quarter.
+        lr: About the spectral norm of a square matrix's update, whatever its width. The token embeddings
+            take twice this learning rate, and the biases and gains a quarter.
         betas: The decay of the momentum, and of the mean square by which an update is divided.
         weight_decay: Decoupled as in AdamW, and for the matrices only.
     """

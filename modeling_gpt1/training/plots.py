@@ -14,7 +14,7 @@ def plot_learning_curve(
         history: Trainer's `log_history`.
         loss: The key of the training loss in `history`.
         metric: A validation metric, which gets a panel of its own.
-        is_smoothed: Whether the training loss has label smoothing, and so cannot share the validation loss's panel.
+        is_smoothed: Whether the training loss has label smoothing, and so needs a panel of its own.
     """
     # Each panel has the label of its vertical axis, and the keys that it plots.
     if is_smoothed:

@@ -1,4 +1,4 @@
-"""Sets up FSDP and DeepSpeed. Only the model in training is sharded: a command loads and saves whole models."""
+"""Sets up FSDP and DeepSpeed. A command shards only for training, and loads and saves whole models."""
 
 import logging
 
@@ -24,13 +24,14 @@ def sharding_library(args: TrainingArguments) -> str | None:
 def check_sharding(args: TrainingArguments) -> None:
     """Raise if sharding was asked for, and Accelerate would silently train without it."""
     library = sharding_library(args)
-    can_shard = args.distributed_state.distributed_type not in (DistributedType.NO, DistributedType.MULTI_CPU)
+    distributed_type = args.distributed_state.distributed_type
+    can_shard = distributed_type not in (DistributedType.NO, DistributedType.MULTI_CPU)
     if library and not can_shard:
         raise ValueError(f"{library} needs GPUs, and a launcher such as torchrun. Here it would shard nothing.")
 
 
 def load_models_whole(args: TrainingArguments) -> None:
-    """Make `from_pretrained` give every process all the weights, which a run needs for its digests and scores."""
+    """Make `from_pretrained` give every process all the weights, for a run's digests and scores."""
     unset_hf_deepspeed_config()
     if parse_flag_from_env("FSDP_CPU_RAM_EFFICIENT_LOADING"):
         logger.warning("FSDP's cpu_ram_efficient_loading is turned off: every process needs the whole model.")
@@ -59,7 +60,7 @@ def _prepare_fsdp(trainer: Trainer) -> None:
     plugin = trainer.accelerator.state.fsdp_plugin
     if plugin.transformer_cls_names_to_wrap:
         return
-    # By default Accelerate wraps every class of block, and older releases fail on a class that the model lacks.
+    # By default Accelerate wraps every class of block. Older releases fail on one that is absent.
     present = {type(module).__name__ for module in trainer.model.modules()}
     plugin.transformer_cls_names_to_wrap = sorted(present.intersection(trainer.model._no_split_modules))
 

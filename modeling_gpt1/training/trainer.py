@@ -40,16 +40,16 @@ class GPT1Trainer(PatchedTrainer):
     def compute_loss(
         self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, **kwargs: Any
     ) -> Any:
-        """Return the loss of a micro-batch, with the auxiliary loss also where `compute_loss_func` is given."""
+        """Return the loss of a micro-batch, with the auxiliary loss even under `compute_loss_func`."""
         count = kwargs.get("num_items_in_batch")
         if self.is_fsdp_enabled and torch.is_tensor(count) and count.is_floating_point():
             kwargs["num_items_in_batch"] = count.round().long()  # FSDP would cast a float to half precision.
 
-        needs_auxiliary_loss = self.compute_loss_func is not None and model.training and self._contains(GPT1TaskModel)
-        if not needs_auxiliary_loss:
+        trains_with_custom_loss = model.training and self.compute_loss_func is not None
+        if not (trains_with_custom_loss and self._contains(GPT1TaskModel)):
             return super().compute_loss(model, inputs, return_outputs, **kwargs)
 
-        # Trainer keeps the labels for `compute_loss_func`, so the model's own loss is the auxiliary loss alone.
+        # Trainer keeps the labels for `compute_loss_func`, so the model returns only the auxiliary loss.
         inputs = {**inputs, "auxiliary_loss": True}
         loss, outputs = super().compute_loss(model, inputs, return_outputs=True, **kwargs)
         if outputs.get("loss") is not None:
@@ -62,11 +62,16 @@ class GPT1Trainer(PatchedTrainer):
             inputs = {"packing": True, **inputs}
         return super().prediction_step(model, inputs, *args, **kwargs)
 
-    def _smoothed_loss(self, outputs: Any, labels: Tensor, num_items_in_batch: Tensor | int | None = None) -> Tensor:
+    def _smoothed_loss(
+        self,
+        outputs: Any,
+        labels: Tensor,
+        num_items_in_batch: Tensor | int | None = None,
+    ) -> Tensor:
         """Return the cross-entropy, with label smoothing in training."""
         logits = outputs["logits"]
         if self.model.can_generate():
-            # Each position predicts the next token. The positions of a learned prompt come first, without labels.
+            # Each position predicts the next token. A learned prompt comes first, without labels.
             logits = logits[:, -labels.shape[1] : -1]
             labels = labels[:, 1:]
         is_labelled = labels != IGNORED

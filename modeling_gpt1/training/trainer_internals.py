@@ -16,7 +16,8 @@ from transformers import Trainer, TrainerCallback
 
 from ..support.quiet import not_logging
 
-_TIED_WEIGHT = "lm_head.weight"  # It is the token embedding, and a checkpoint stores it under that name only.
+# It is the token embedding, and a checkpoint stores it under that name only.
+_TIED_WEIGHT = "lm_head.weight"
 
 # Trainer's warnings that a resumed run's folder has moved, and that its intervals have changed, by logger.
 RESUME_WARNINGS = {
@@ -49,7 +50,7 @@ class PatchedTrainer(Trainer):
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """Save an ordinary model. With FSDP's sharded state dicts, Trainer would write nothing."""
-        if self.is_fsdp_enabled and self.accelerator.state.fsdp_plugin.state_dict_type.name != "FULL_STATE_DICT":
+        if self.is_fsdp_enabled and not _saves_full_state_dict(self):
             weights = self.accelerator.get_state_dict(self.model)  # Every process must help to gather them.
             if self.args.should_save:
                 self._save(output_dir, weights)
@@ -67,7 +68,7 @@ class PatchedTrainer(Trainer):
         self.model_wrapped = self.model
 
     def _save(self, output_dir: str | None = None, state_dict: dict[str, Tensor] | None = None) -> None:
-        """Store the tied weight once. Gathered from shards, it is a copy that transformers does not recognize."""
+        """Store the tied weight once. Gathering the shards makes a second copy of it."""
         if state_dict and self.model.config.tie_word_embeddings:
             state_dict.pop(_TIED_WEIGHT, None)
         super()._save(output_dir, state_dict)
@@ -93,6 +94,10 @@ class PatchedTrainer(Trainer):
             _load_sharded_optimizer(self.model, self.optimizer.optimizer, shards)
 
 
+def _saves_full_state_dict(trainer: Trainer) -> bool:
+    return trainer.accelerator.state.fsdp_plugin.state_dict_type.name == "FULL_STATE_DICT"
+
+
 def _load_sharded_optimizer(model: nn.Module, optimizer: torch.optim.Optimizer, folder: Path) -> None:
     # These modules are slow to import, and some builds of torch lack them.
     from torch.distributed.checkpoint import load
@@ -105,7 +110,7 @@ def _load_sharded_optimizer(model: nn.Module, optimizer: torch.optim.Optimizer, 
 
 @functools.cache
 def _allow_loading_onto_numbered_cpus() -> None:
-    """Teach `torch.load` the device "cpu:0", onto which older releases of Trainer resume several CPU processes."""
+    """Teach `torch.load` the device "cpu:0", onto which an older Trainer resumes CPU processes."""
 
     def restore(storage: Any, location: str) -> Any:
         return storage if location.startswith("cpu:") else None

@@ -2,14 +2,20 @@
 
 from typing import Any
 
-from transformers import EarlyStoppingCallback, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers import (
+    EarlyStoppingCallback,
+    TrainerCallback,
+    TrainerControl,
+    TrainerState,
+    TrainingArguments,
+)
 
 
 class EarlyStopping(EarlyStoppingCallback):
     """Stops after `early_stopping_patience` validations without a better score, counting them in the log.
 
-    transformers' own count starts again when a run resumes. It also follows `state.best_metric`, which the two
-    callbacks below reset.
+    transformers' own count starts again when a run resumes. It also follows `state.best_metric`, which
+    the two callbacks below reset.
     """
 
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
@@ -28,7 +34,7 @@ class EarlyStopping(EarlyStoppingCallback):
 
 
 class IgnoreFirstUpdate(TrainerCallback):
-    """Keeps the model after the first update from being the best: the warm-up gave it a learning rate of 0."""
+    """Keeps the first update from being the best: the warm-up gave it a learning rate of 0."""
 
     def on_evaluate(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         if state.best_global_step == 1 and args.warmup_steps:
@@ -50,7 +56,7 @@ def _metric_key(args: TrainingArguments) -> str:
 
 
 def _validations_since_best(args: TrainingArguments, state: TrainerState) -> int:
-    """Count the validations after the first that reached the best score. One before training does not count."""
+    """Count the validations since the best score was first reached, ignoring any before training."""
     key = _metric_key(args)
     score_by_step = {entry["step"]: entry[key] for entry in state.log_history if key in entry}
     scores = [score for step, score in score_by_step.items() if step > 0]

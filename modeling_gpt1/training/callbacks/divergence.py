@@ -7,7 +7,7 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 
 
 class StopOnNaN(TrainerCallback):
-    """Raises before a diverged model is saved. It reads the log, so it adds no wait for the GPU to other steps."""
+    """Raises before a diverged model is saved. It reads the log, so other steps never wait for the GPU."""
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         _log_before_saving(control)

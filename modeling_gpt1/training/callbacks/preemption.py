@@ -18,7 +18,8 @@ _EXIT_STATUS = 128 + signal.SIGTERM  # A shell reports this for a process that S
 class SaveOnSigterm(TrainerCallback):
     """Stops all processes after the same update, whichever of them got the signal.
 
-    With Trainer's `enable_jit_checkpoint`, each process decides alone, and returns as if the run had finished.
+    With Trainer's `enable_jit_checkpoint`, each process decides alone, and returns as if the run had
+    finished.
     """
 
     def __init__(self, trainer: Trainer) -> None:
@@ -30,7 +31,8 @@ class SaveOnSigterm(TrainerCallback):
     @contextmanager
     def listening(self) -> Iterator[None]:
         """Catch SIGTERM while the block runs."""
-        if threading.current_thread() is not threading.main_thread():  # Only the main thread may handle signals.
+        # Only the main thread may handle signals.
+        if threading.current_thread() is not threading.main_thread():
             yield
             return
         previous_handler = signal.signal(signal.SIGTERM, self._note_signal)
@@ -64,7 +66,8 @@ class SaveOnSigterm(TrainerCallback):
         if not self.is_stopping:
             return
         if control.should_evaluate and args.load_best_model_at_end:
-            return  # An extra checkpoint of a validated model could become the best, and change the run's result.
+            # An extra checkpoint of a validated model could become the best, and change the run's result.
+            return
         if self.saved_step == state.global_step and not control.should_evaluate:
             self._exit()
         control.should_save = True
@@ -78,5 +81,6 @@ class SaveOnSigterm(TrainerCallback):
 
     def _exit(self) -> None:
         self.accelerator.wait_for_everyone()  # A launcher kills all processes as soon as one has ended.
-        logger.warning(f"Stopped by SIGTERM. Update {self.saved_step:,} is saved, and the same command resumes there.")
+        step = self.saved_step
+        logger.warning(f"Stopped by SIGTERM. Update {step:,} is saved, and the same command resumes there.")
         raise SystemExit(_EXIT_STATUS)

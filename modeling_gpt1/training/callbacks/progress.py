@@ -26,8 +26,8 @@ _MAX_EXPONENT = 700  # `math.exp` overflows a little above this.
 class Progress(ProgressCallback):
     """Shows transformers' progress bar with the loss beside it, and a line on stderr for each validation.
 
-    transformers would print every log as a dictionary on stdout. With `disable_tqdm`, there is no bar, and the
-    training loss gets lines too.
+    transformers would print every log as a dictionary on stdout. With `disable_tqdm`, there is no bar,
+    and the training loss gets lines too.
 
     Args:
         metrics: The validation metrics to show after the loss.
