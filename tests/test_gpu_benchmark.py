@@ -26,12 +26,6 @@ WITHOUT_EXTRAS = """
 import runpy, sys
 absent = "datasets evaluate sklearn scipy matplotlib pandas pyarrow openpyxl"
 sys.modules.update(dict.fromkeys(absent.split()))
-
-# One layer compiles sooner.
-from benchmarks import gpu_checks, gpu_setup
-gpu_checks._LAYERS = 1
-gpu_setup.SIZES["tiny"]["num_hidden_layers"] = 1
-
 runpy.run_module("benchmarks.gpu", run_name="__main__")
 """
 
