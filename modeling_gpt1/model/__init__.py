@@ -1,4 +1,6 @@
-"""The model and its tokenizer. These files travel with each checkpoint, so they import only their siblings.
+"""The model and its tokenizer. Start with `architecture_gpt1.py` or `tokenization_gpt1.py`.
 
-None is called `modeling_gpt1.py`: saved beside a user's script, that file would be imported in place of this package.
+These files are copied into each checkpoint, so they import only torch, transformers and each other.
+None is called `modeling_gpt1.py`: saved beside a user's script, that file would be imported in place of
+this package.
 """

@@ -12,33 +12,38 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from transformers.utils.generic import can_return_tuple, merge_with_config_defaults
 from transformers.utils.output_capturing import capture_outputs
 
-from .checkpoints_gpt1 import CheckpointMixin, FormerHeadName
+# As remote code, only the files that are imported here are fetched. So two unused names are listed.
 from .configuration_gpt1 import GPT1Config
-from .framing_gpt1 import Frame  # noqa: F401 - as remote code, only the files that are named here are fetched
-from .generation_gpt1 import GPT1GenerationMixin, keep_places
-from .kernels_gpt1 import Dropout, LMHead, LMHeadMixin, language_model_loss, project
-from .layout_gpt1 import (
-    CACHE,
-    Mask,
-    Rows,
-    attend,
-    cache_arguments,
-    embed,
-    into_rows,
-    mask_and_positions,
-    next_tokens,
-    replicas_own_hooks,
-    send,
-)
+from .devices_gpt1 import send
+from .framing_gpt1 import Frame  # noqa: F401
+from .generation_gpt1 import GPT1GenerationMixin, states_to_keep
+from .inputs_gpt1 import CACHE, cache_arguments, embed, mask_and_positions
+from .kernels_gpt1 import Dropout, project
+from .loading_gpt1 import LoadingMixin
+from .loss_gpt1 import LMHead, LMHeadMixin, language_model_loss, next_tokens
 from .lstm_gpt1 import LSTMBlock
+from .migration_gpt1 import MultipleChoiceMigration
+from .packing_gpt1 import Mask, attend, into_rows
+from .patches_gpt1 import register_peft_defaults, replicas_own_hooks
+from .saving_gpt1 import SavingMixin
+from .task_batch_gpt1 import TaskBatch
+from .text_rules_gpt1 import END_OF_WORD  # noqa: F401
 
 
 def eager_attention_forward(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scaling: float, **kwargs: Any
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    scaling: float,
+    **kwargs: Any,
 ) -> tuple[Tensor, Tensor]:
     scores = query @ key.mT * scaling  # (batch, heads, queries, keys)
-    if mask is not None:
-        scores = scores.where(mask, torch.finfo(scores.dtype).min) if mask.dtype == torch.bool else scores + mask
+    if mask is not None and mask.dtype == torch.bool:
+        scores = scores.where(mask, torch.finfo(scores.dtype).min)
+    elif mask is not None:
+        scores = scores + mask
     weights = module.dropout(scores.softmax(dim=-1, dtype=torch.float32).to(value.dtype))
     return (weights @ value).transpose(1, 2), weights
 
@@ -50,21 +55,33 @@ class GPT1Attention(nn.Module):
 
     def __init__(self, config: GPT1Config, layer_idx: int) -> None:
         super().__init__()
-        self.config, self.layer_idx = config, layer_idx
+        self.config = config
+        self.layer_idx = layer_idx
         self.head_dim = config.hidden_size // config.num_attention_heads
         self.scaling = self.head_dim**-0.5
         self.qkv_proj = nn.Linear(config.hidden_size, 3 * config.hidden_size)
         self.out_proj = nn.Linear(config.hidden_size, config.hidden_size)
         self.dropout = Dropout(config, "attention_dropout")
 
-    def forward(self, x: Tensor, mask: Mask, cache: Cache | None = None, **kwargs: Any) -> tuple[Tensor, Tensor | None]:
-        qkv = into_rows(project(self.qkv_proj, x), mask).unflatten(-1, (3, -1, self.head_dim))
-        query, key, value = (t.transpose(1, 2) for t in qkv.unbind(2))  # each (batch, heads, length, head_dim)
+    def forward(
+        self,
+        x: Tensor,
+        mask: Mask,
+        cache: Cache | None = None,
+        **kwargs: Any,
+    ) -> tuple[Tensor, Tensor | None]:
+        qkv = into_rows(project(self.qkv_proj, x), mask)
+        qkv = qkv.unflatten(-1, (3, -1, self.head_dim))  # (batch, length, 3, heads, head_dim)
+        query, key, value = (t.transpose(1, 2) for t in qkv.unbind(2))  # (batch, heads, length, head_dim)
         if cache is not None:
             key, value = cache.update(key, value, self.layer_idx, kwargs=kwargs)
-        attention = ALL_ATTENTION_FUNCTIONS.get_interface(self.config._attn_implementation, eager_attention_forward)
-        p = self.dropout.p if self.training else 0.0
-        heads, weights = attend(attention, self, query, key, value, mask, scaling=self.scaling, dropout=p, **kwargs)
+
+        implementation = self.config._attn_implementation
+        attention = ALL_ATTENTION_FUNCTIONS.get_interface(implementation, eager_attention_forward)
+        dropout = self.dropout.p if self.training else 0.0
+        heads, weights = attend(
+            attention, self, query, key, value, mask, scaling=self.scaling, dropout=dropout, **kwargs
+        )
         return project(self.out_proj, heads.reshape(*x.shape[:2], -1)), weights
 
 
@@ -77,7 +94,8 @@ class GPT1MLP(nn.Module):
         self.down_proj = nn.Linear(config.intermediate_size, config.hidden_size)
 
     def forward(self, x: Tensor) -> Tensor:
-        return project(self.down_proj, F.gelu(project(self.up_proj, x), approximate="tanh"))
+        inner = F.gelu(project(self.up_proj, x), approximate="tanh")
+        return project(self.down_proj, inner)
 
 
 class GPT1Block(GradientCheckpointingLayer):
@@ -98,8 +116,8 @@ class GPT1Block(GradientCheckpointingLayer):
         return self.mlp_norm(n + self.dropout(self.mlp(n)))
 
 
-class GPT1PreTrainedModel(CheckpointMixin, LMHeadMixin, PreTrainedModel):
-    """The base class. The library's initialization is the paper's: N(0, `initializer_range`), zero biases."""
+class GPT1PreTrainedModel(LoadingMixin, SavingMixin, LMHeadMixin, PreTrainedModel):
+    """The base class. transformers' initialization is the paper's: N(0, 0.02) and zero biases."""
 
     config: GPT1Config
     base_model_prefix = "model"
@@ -111,9 +129,13 @@ class GPT1PreTrainedModel(CheckpointMixin, LMHeadMixin, PreTrainedModel):
     _supports_attention_backend = True
     _can_compile_fullgraph = True
 
+    def post_init(self) -> None:
+        register_peft_defaults()
+        super().post_init()
+
 
 class GPT1Model(GPT1PreTrainedModel):
-    """Token and position embeddings, then the blocks. It returns the last block's output: there is no final norm."""
+    """The decoder: token and position embeddings, then the blocks. There is no final norm."""
 
     _can_record_outputs = {"hidden_states": [GPT1Block, LSTMBlock], "attentions": GPT1Attention}
 
@@ -141,8 +163,13 @@ class GPT1Model(GPT1PreTrainedModel):
         use_cache: bool | None = None,
         **kwargs: Any,
     ) -> outputs.BaseModelOutputWithPast:
-        """Padding may be on either side. `position_ids` that restart, with no mask, keep packed documents apart."""
-        tokens, shape = embed(self, input_ids, inputs_embeds, kwargs.pop("token_type_ids", None))
+        """Return the last block's output for each token.
+
+        Padding may be on either side. `position_ids` that restart, with no mask, keep packed documents
+        apart.
+        """
+        token_type_ids = kwargs.pop("token_type_ids", None)
+        tokens, output_shape = embed(self, input_ids, inputs_embeds, token_type_ids)
         mask, position_ids = mask_and_positions(self.config, tokens, attention_mask, position_ids, cache)
         if use_cache and cache is None:
             cache = DynamicCache(config=self.config)
@@ -150,7 +177,7 @@ class GPT1Model(GPT1PreTrainedModel):
         h = self.dropout(tokens + self.embed_positions(position_ids).to(tokens.device))
         for block in self.layers:
             h = block(h, mask, position_ids=position_ids, cache=cache, **kwargs)
-        return outputs.BaseModelOutputWithPast(h.view(shape), cache)
+        return outputs.BaseModelOutputWithPast(h.view(output_shape), cache)
 
 
 class GPT1ForCausalLM(GPT1PreTrainedModel, GPT1GenerationMixin):
@@ -179,29 +206,45 @@ class GPT1ForCausalLM(GPT1PreTrainedModel, GPT1GenerationMixin):
         skip_logits: bool = False,
         **kwargs: Any,
     ) -> outputs.CausalLMOutputWithPast:
-        """With `labels` and `skip_logits=True`, return the loss alone, which is faster and needs far less memory."""
-        inputs = {"attention_mask": attention_mask, "position_ids": position_ids, "inputs_embeds": inputs_embeds}
-        out = self.model(input_ids, **inputs, cache=cache, use_cache=use_cache, return_dict=True, **kwargs)
-        loss = logits = None
+        """Return the next-token logits and, with `labels`, the loss.
+
+        With `skip_logits=True` as well, return the loss alone, which is faster and needs far less memory.
+        """
+        out = self.model(
+            input_ids,
+            attention_mask=attention_mask,
+            position_ids=position_ids,
+            inputs_embeds=inputs_embeds,
+            cache=cache,
+            use_cache=use_cache,
+            return_dict=True,
+            **kwargs,
+        )
+        loss = None
+        logits = None
         if labels is not None and skip_logits:
-            loss = language_model_loss(self.lm_head, *next_tokens(out.last_hidden_state, labels, **kwargs))
+            states, targets, weights = next_tokens(out.last_hidden_state, labels, **kwargs)
+            loss = language_model_loss(self.lm_head, states, targets, weights)
         else:
-            logits = self.lm_head(keep_places(out.last_hidden_state, logits_to_keep))
+            logits = self.lm_head(states_to_keep(out.last_hidden_state, logits_to_keep))
             if labels is not None:
-                loss = self.loss_function(logits=logits, labels=labels, vocab_size=self.config.vocab_size, **kwargs)
-        return outputs.CausalLMOutputWithPast(loss, logits, out.get(CACHE), out.hidden_states, out.attentions)
+                vocab_size = self.config.vocab_size
+                loss = self.loss_function(logits=logits, labels=labels, vocab_size=vocab_size, **kwargs)
+        cache = out.get(CACHE)
+        return outputs.CausalLMOutputWithPast(loss, logits, cache, out.hidden_states, out.attentions)
 
 
 class GPT1TaskModel(GPT1PreTrainedModel):
     """Fine-tuning: one linear layer on the extract token, trained on L3 = L2 + λ · L1.
 
-    In evaluation mode `loss` is L2 alone. Besides its named arguments, `forward` takes `packing`, which overrides the
-    config's, and `auxiliary_loss=True`, with which `loss` is λ · L1 even without labels.
+    In evaluation mode `loss` is L2 alone. Besides its named arguments, `forward` takes `packing`, which
+    overrides the config's, and `auxiliary_loss=True`, with which `loss` is λ · L1 even without labels.
     """
 
     _tied_weights_keys = {"lm_head.weight": "model.embed_tokens.weight"}
-    _can_compile_fullgraph = False  # the number of packed tokens depends on the ids
-    accepts_loss_kwargs = False  # the loss is a mean over examples, which Trainer must scale for accumulation
+    _can_compile_fullgraph = False  # The number of packed tokens depends on the ids.
+    # The loss is a mean over examples, which Trainer must scale for gradient accumulation.
+    accepts_loss_kwargs = False
 
     def __init__(self, config: GPT1Config, num_labels: int) -> None:
         super().__init__(config)
@@ -212,11 +255,15 @@ class GPT1TaskModel(GPT1PreTrainedModel):
         self.classifier = nn.Linear(config.hidden_size, num_labels)
         self.post_init()
 
-    def _loss(self, task_loss: Tensor | None, rows: Rows) -> Tensor | None:
-        if not (self.training and self.config.lm_loss_weight and rows.can_add_auxiliary_loss(task_loss)):
+    def _add_auxiliary_loss(self, task_loss: Tensor | None, batch: TaskBatch) -> Tensor | None:
+        if not (self.training and self.config.lm_loss_weight and batch.can_add_auxiliary_loss(task_loss)):
             return task_loss
-        auxiliary_loss = self.config.lm_loss_weight * language_model_loss(self.lm_head, *rows.next_tokens())
-        return auxiliary_loss if task_loss is None else task_loss + auxiliary_loss.to(task_loss.device)
+        states, targets, weights = batch.next_tokens()
+        lm_loss = language_model_loss(self.lm_head, states, targets, weights)
+        auxiliary_loss = self.config.lm_loss_weight * lm_loss
+        if task_loss is None:
+            return auxiliary_loss
+        return task_loss + auxiliary_loss.to(task_loss.device)
 
 
 class GPT1ForSequenceClassification(GPT1TaskModel):
@@ -237,23 +284,29 @@ class GPT1ForSequenceClassification(GPT1TaskModel):
         cache: Cache | None = None,
         **kwargs: Any,
     ) -> outputs.SequenceClassifierOutput:
-        """`input_ids` is (batch, length)."""
-        rows = Rows(self, input_ids, attention_mask, position_ids, cache, inputs_embeds, **kwargs)
+        """Classify each row of `input_ids`, which is (batch, length)."""
+        batch = TaskBatch(self, input_ids, attention_mask, position_ids, cache, inputs_embeds, **kwargs)
         if self.config.symmetric:
-            rows.add_other_order()
-        extract, out = rows.read()  # (batch, orders, hidden)
+            batch.add_other_order()
+        extract, out = batch.run_decoder()  # (batch, orders, hidden)
         logits = self.classifier(self.dropout(extract.sum(dim=1)))
+
         loss = None
         if labels is not None:
-            loss = self.loss_function(labels.float() if self.num_labels == 1 else labels, logits.float(), self.config)
-        loss, states = self._loss(loss, rows), (out.hidden_states, out.attentions)
+            if self.num_labels == 1:
+                labels = labels.float()
+            loss = self.loss_function(labels, logits.float(), self.config)
+        loss = self._add_auxiliary_loss(loss, batch)
+
         if kwargs.get("use_cache"):
-            return outputs.SequenceClassifierOutputWithPast(loss, logits, out.get(CACHE), *states)
-        return outputs.SequenceClassifierOutput(loss, logits, *states)
+            cache = out.get(CACHE)
+            output_class = outputs.SequenceClassifierOutputWithPast
+            return output_class(loss, logits, cache, out.hidden_states, out.attentions)
+        return outputs.SequenceClassifierOutput(loss, logits, out.hidden_states, out.attentions)
 
 
-class GPT1ForMultipleChoice(FormerHeadName, GPT1TaskModel):
-    """Scores each choice's row, with a softmax over the choices. A row with no tokens is a missing choice."""
+class GPT1ForMultipleChoice(MultipleChoiceMigration, GPT1TaskModel):
+    """Scores each choice, with a softmax over the choices. A row with no tokens is a missing choice."""
 
     def __init__(self, config: GPT1Config) -> None:
         super().__init__(config, num_labels=1)
@@ -271,18 +324,37 @@ class GPT1ForMultipleChoice(FormerHeadName, GPT1TaskModel):
         num_choices: int | None = None,
         **kwargs: Any,
     ) -> outputs.MultipleChoiceModelOutput:
-        """`input_ids` is (batch, choices, length) or, with `num_choices`, (batch * choices, length)."""
-        rows = Rows(self, input_ids, attention_mask, position_ids, cache, inputs_embeds, num_choices, **kwargs)
-        extract, out = rows.read()  # (batch, choices, hidden)
-        kept = self.dropout(torch.ones_like(extract[:, :1]))  # one mask for all the choices, so that it favours none
-        logits = self.classifier(extract * kept.to(extract.device)).squeeze(-1)
-        logits = logits.masked_fill(send(rows.is_empty, logits.device), torch.finfo(logits.dtype).min)
-        loss = None if labels is None else F.cross_entropy(logits.float(), labels.to(logits.device))
-        return outputs.MultipleChoiceModelOutput(self._loss(loss, rows), logits, out.hidden_states, out.attentions)
+        """Score each choice.
+
+        `input_ids` is (batch, choices, length) or, with `num_choices`, (batch * choices, length).
+        """
+        batch = TaskBatch(
+            self,
+            input_ids,
+            attention_mask,
+            position_ids,
+            cache,
+            inputs_embeds,
+            rows_per_example=num_choices,
+            **kwargs,
+        )
+        extract, out = batch.run_decoder()  # (batch, choices, hidden)
+
+        # An example's choices share one dropout mask, so that it favours none of them.
+        dropout_mask = self.dropout(torch.ones_like(extract[:, :1]))
+        logits = self.classifier(extract * dropout_mask.to(extract.device)).squeeze(-1)
+        is_missing = send(batch.is_empty, logits.device)
+        logits = logits.masked_fill(is_missing, torch.finfo(logits.dtype).min)
+
+        loss = None
+        if labels is not None:
+            loss = F.cross_entropy(logits.float(), labels.to(logits.device))
+        loss = self._add_auxiliary_loss(loss, batch)
+        return outputs.MultipleChoiceModelOutput(loss, logits, out.hidden_states, out.attentions)
 
 
 class GPT1ForTokenClassification(GPT1PreTrainedModel):
-    """Not in the paper: a label for each token, which sees only the text up to itself. It has no auxiliary loss."""
+    """Not in the paper: labels each token from the text up to that token. It has no auxiliary loss."""
 
     def __init__(self, config: GPT1Config) -> None:
         super().__init__(config)
@@ -306,7 +378,9 @@ class GPT1ForTokenClassification(GPT1PreTrainedModel):
     ) -> outputs.TokenClassifierOutput:
         out = self.model(input_ids, attention_mask, position_ids, cache, inputs_embeds, return_dict=True, **kwargs)
         logits = self.classifier(self.dropout(out.last_hidden_state))
-        loss = None if labels is None else self.loss_function(logits, labels.contiguous(), self.config, **kwargs)
+        loss = None
+        if labels is not None:
+            loss = self.loss_function(logits, labels.contiguous(), self.config, **kwargs)
         return outputs.TokenClassifierOutput(loss, logits, out.hidden_states, out.attentions)
 
 
@@ -335,7 +409,11 @@ class GPT1ForQuestionAnswering(GPT1PreTrainedModel):
         **kwargs: Any,
     ) -> outputs.QuestionAnsweringModelOutput:
         out = self.model(input_ids, attention_mask, position_ids, cache, inputs_embeds, return_dict=True, **kwargs)
-        start, end = self.qa_outputs(out.last_hidden_state).movedim(-1, 0).contiguous()
-        answers = (x if x is None else x.to(start.device) for x in (start_positions, end_positions))
-        loss = self.loss_function(start, end, *answers)  # none without the positions
+        logits = self.qa_outputs(out.last_hidden_state)  # (batch, length, 2)
+        start, end = logits.movedim(-1, 0).contiguous()
+        loss = None
+        if start_positions is not None and end_positions is not None:
+            start_positions = start_positions.to(start.device)
+            end_positions = end_positions.to(end.device)
+            loss = self.loss_function(start, end, start_positions, end_positions)
         return outputs.QuestionAnsweringModelOutput(loss, start, end, out.hidden_states, out.attentions)

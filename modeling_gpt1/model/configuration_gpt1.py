@@ -6,10 +6,13 @@ from typing import Any
 from huggingface_hub.dataclasses import strict
 from transformers import PreTrainedConfig
 
-from .checkpoints_gpt1 import CONFIG_NAMES, MODEL_CODE, SavesOwnCode, complete_auto_map, save_code, translate_config
+from .migration_gpt1 import migrate_config
+from .saving_gpt1 import MODEL_CODE, SavesOwnCode, complete_auto_map, save_code
 
-# GPT-2's settings that have one value here.
-_FIXED: dict[str, tuple[Any, ...]] = {
+# The vocabulary ends with these tokens.
+_TASK_TOKEN_SETTINGS = ("bos_token_id", "sep_token_id", "eos_token_id", "pad_token_id")
+# GPT-2 has these settings. GPT-1 accepts them only with the values that describe it.
+_FIXED_SETTINGS: dict[str, tuple[Any, ...]] = {
     "activation_function": ("gelu_new", "gelu_pytorch_tanh"),
     "scale_attn_weights": (True,),
     "scale_attn_by_inverse_layer_idx": (False,),
@@ -19,28 +22,41 @@ _FIXED: dict[str, tuple[Any, ...]] = {
 
 @strict
 class GPT1Config(SavesOwnCode, PreTrainedConfig):
-    """The defaults are the paper's. Names that are not listed here mean what they do elsewhere in transformers.
+    """GPT-1's hyperparameters, with the paper's as defaults.
+
+    Names that are not listed here mean what they do elsewhere in transformers.
 
     Args:
         vocab_size: The BPE vocabulary plus `<start>`, `<delim>`, `<extract>` and `<pad>`.
         max_position_embeddings: The context, which is also the length of a pre-training block.
-        lm_loss_weight: The paper's λ, the weight of the auxiliary language-model loss while a task head trains.
+        lm_loss_weight: The paper's λ, the weight of the auxiliary loss while a task head trains.
         symmetric: Classify a pair from the sum of its two orders: the similarity transformation.
         lstm_size: Above 0, the units of an LSTM layer that stands in for each block: the paper's baseline.
-        packing: Whether the sequence and multiple-choice heads compute each token once, in one long row, which hooks on
-            the blocks then see. By default they do in training mode, and not in evaluation mode.
-        add_task_tokens: The sequence and multiple-choice heads put `<start>` and `<extract>` around a row that lacks
-            them. Without it, they read such a row's last token, as GPT-2's do.
+        packing: Whether the sequence and multiple-choice heads compute each token once, in one row, which
+            hooks on the blocks then see. By default they do in training mode, and not in evaluation mode.
+        add_task_tokens: The sequence and multiple-choice heads add `<start>` and `<extract>` to a row that
+            lacks them. Without it, they read such a row's last token, as GPT-2's do.
         token_types: Add the embeddings of `token_type_ids`, which are ids of the vocabulary, as GPT-2 does.
-        transform: The input transformation that a head was fine-tuned with. Its tokenizer records the framing.
-        input_columns: The columns that a head was fine-tuned on, by role, so that `gpt1 predict` finds them again.
-        bos_token_id, sep_token_id, eos_token_id, pad_token_id: The ids of those four tokens. Unless given, they are
-            the vocabulary's last four.
+        transform: The input transformation that a head was fine-tuned with.
+        input_columns: The columns that a head was fine-tuned on, by role, so that `gpt1 predict` finds them.
+        bos_token_id, sep_token_id, eos_token_id, pad_token_id: The ids of those four tokens. Unless given,
+            they are the vocabulary's last four.
     """
 
     model_type = "gpt1"
-    # GPT-2's names for the same settings.
-    attribute_map = {old: new for old, new in CONFIG_NAMES.items() if old != new} | {"n_inner": "intermediate_size"}
+    # GPT-2's names for the same settings work too.
+    attribute_map = {
+        "n_embd": "hidden_size",
+        "n_layer": "num_hidden_layers",
+        "n_head": "num_attention_heads",
+        "n_inner": "intermediate_size",
+        "n_positions": "max_position_embeddings",
+        "embd_pdrop": "embedding_dropout",
+        "attn_pdrop": "attention_dropout",
+        "resid_pdrop": "residual_dropout",
+        "summary_first_dropout": "classifier_dropout",
+        "layer_norm_epsilon": "layer_norm_eps",
+    }
 
     vocab_size: int = 40482
     hidden_size: int = 768
@@ -70,16 +86,23 @@ class GPT1Config(SavesOwnCode, PreTrainedConfig):
     pad_token_id: int | None = None
 
     def __post_init__(self, **kwargs: Any) -> None:
-        for offset, name in enumerate(("bos_token_id", "sep_token_id", "eos_token_id", "pad_token_id"), start=-4):
+        first_task_token = self.vocab_size - len(_TASK_TOKEN_SETTINGS)
+        for token_id, name in enumerate(_TASK_TOKEN_SETTINGS, start=first_task_token):
             if getattr(self, name) is None:
-                setattr(self, name, self.vocab_size + offset)
-        for name, values in _FIXED.items():
-            if kwargs.pop(name, values[0]) not in values:
-                raise ValueError(f"GPT-1 has no setting {name}: it is always {values[0]!r}.")
-        if kwargs.get("n_inner") is None:  # GPT-2's feed-forward layer follows its n_embd
-            follows = "n_embd" in kwargs and self.intermediate_size == type(self).intermediate_size
-            kwargs["n_inner"] = 4 * kwargs["n_embd"] if follows else self.intermediate_size
-        self.use_cache = self.use_cache and not self.lstm_size
+                setattr(self, name, token_id)
+
+        for name, accepted in _FIXED_SETTINGS.items():
+            if name in kwargs and kwargs.pop(name) not in accepted:
+                raise ValueError(f"GPT-1 has no setting {name}: it is always {accepted[0]!r}.")
+
+        # As in GPT-2, the feed-forward layer is four times `n_embd` wide unless its width is given.
+        if kwargs.get("n_inner") is None:
+            kwargs["n_inner"] = self.intermediate_size
+            if "n_embd" in kwargs and self.intermediate_size == type(self).intermediate_size:
+                kwargs["n_inner"] = 4 * kwargs["n_embd"]
+
+        if self.lstm_size:
+            self.use_cache = False
         super().__post_init__(**kwargs)
 
     def validate_architecture(self) -> None:
@@ -89,8 +112,17 @@ class GPT1Config(SavesOwnCode, PreTrainedConfig):
                 f"({self.num_attention_heads})."
             )
 
+    def check_fits_context(self, num_tokens: int) -> None:
+        """Raise if a text of this length has positions that the model lacks."""
+        if num_tokens > self.max_position_embeddings:
+            raise ValueError(
+                f"The text has reached {num_tokens} tokens, and the model's context holds "
+                f"{self.max_position_embeddings}. "
+                "Shorten it (truncation=True), or generate fewer new tokens."
+            )
+
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
-        """Save the model's code too. Every model saves its config through here."""
+        """Save the config and the model's code. Every model saves its config through here."""
         save_code(MODEL_CODE, save_directory)
         self.auto_map: dict[str, str] = complete_auto_map(getattr(self, "auto_map", None))
         super().save_pretrained(save_directory, *args, **kwargs)
@@ -100,22 +132,9 @@ class GPT1Config(SavesOwnCode, PreTrainedConfig):
         cls, pretrained_model_name_or_path: str | os.PathLike[str], **kwargs: Any
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         values, kwargs = super().get_config_dict(pretrained_model_name_or_path, **kwargs)
-        if values.get("model_type") == "openai-gpt":
-            values = {"model_type": cls.model_type, **translate_config(values)}
-        elif values.get("model_type", cls.model_type) != cls.model_type:
-            raise ValueError(f"{pretrained_model_name_or_path} is a {values['model_type']} model, not a GPT-1.")
-        elif "hidden_size" in values:
-            values = cls._upgrade(values)
+        gpt2_settings = {*_FIXED_SETTINGS, *cls.attribute_map}
+        values = migrate_config(values, model_type=cls.model_type, gpt2_settings=gpt2_settings)
+        model_type = values.get("model_type", cls.model_type)
+        if model_type != cls.model_type:
+            raise ValueError(f"{pretrained_model_name_or_path} is a {model_type} model, not a GPT-1.")
         return values, kwargs
-
-    @classmethod
-    def _upgrade(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """Make a config of an earlier format mean today what it meant then."""
-        unheeded = {*_FIXED, *cls.attribute_map}  # format 1 saved GPT-2's names without heeding them
-        values = {name: value for name, value in values.items() if name not in unheeded}
-        if "add_task_tokens" in values:
-            return values
-        # A trained head goes on reading rows as it learned them. A language model has no head to mislead.
-        if any(name.endswith(("Classification", "Choice", "Answering")) for name in values.get("architectures") or ()):
-            return {"add_task_tokens": False, "token_types": False} | values
-        return values | {"token_types": True}

@@ -1,6 +1,8 @@
-"""Faster forms of four operations, built from torch's own. Each equals the plain one, to which it falls back."""
+"""Faster forms of the linear layer, dropout and attention, built from torch's own operations.
 
-import itertools
+Each equals the plain operation, and falls back to it wherever it would not gain.
+"""
+
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -8,89 +10,131 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
-from transformers.utils import is_tracing
 
-# Two private names and a recent one. Where torch lacks one, the plain operations run.
-_onednn_linear = getattr(torch.ops.mkldnn, "_linear_pointwise", None) if torch.backends.mkldnn.is_available() else None
-_in_torch_func = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
-_CPU_NAME = torch.cpu.get_capabilities().get("cpu_name", "") if hasattr(torch.cpu, "get_capabilities") else None
+from .devices_gpt1 import in_torch_func
 
-# Torch's default is MKL. On an AMD core that leaves AVX-512 unused and is slow on a few rows, but else it wins.
-_ROWS_BY_INSTRUCTIONS = {} if _CPU_NAME is None or "Intel" in _CPU_NAME else {"AVX512": math.inf, "AVX2": 64}
-_MOST_ONEDNN_ROWS = _ROWS_BY_INSTRUCTIONS.get(torch.backends.cpu.get_cpu_capability(), 0)
+
+def _find_onednn_linear() -> Any:
+    """Return oneDNN's linear operator, whose name is private, or None if this torch lacks it."""
+    if not torch.backends.mkldnn.is_available():
+        return None
+    return getattr(torch.ops.mkldnn, "_linear_pointwise", None)
+
+
+def _max_onednn_rows() -> float:
+    """Return the largest number of rows for which oneDNN beats MKL, torch's default, on this CPU.
+
+    MKL always wins on Intel. On AMD it leaves AVX-512 unused, and is slow on a few rows.
+    """
+    if not hasattr(torch.cpu, "get_capabilities"):
+        return 0
+    if "Intel" in torch.cpu.get_capabilities().get("cpu_name", ""):
+        return 0
+    rows_by_instruction_set = {"AVX512": math.inf, "AVX2": 64}
+    return rows_by_instruction_set.get(torch.backends.cpu.get_cpu_capability(), 0)
+
+
+_onednn_linear = _find_onednn_linear()
+_MAX_ONEDNN_ROWS = _max_onednn_rows()
 _QUERIES_PER_TILE = 128
-# One piece of the logits: its tokens, its vocabulary entries, and what their number is a multiple of. A CPU's stays
-# small enough for the allocator to reuse. A GPU's tensor cores are slow on a width such as 40,482.
-_CPU_TILE, _GPU_TILE = (1024, 2048, 1), (8192, 8192, 64)
-_COMPILED_CHUNKS = 4  # a count, so that the graph does not depend on the number of tokens
-
-
-def is_eager(x: Tensor) -> bool:
-    """`x` has values that Python may read: no compiler, exporter or `torch.func` is at work."""
-    return not (torch.compiler.is_compiling() or is_tracing(x) or x.is_meta or _in_torch_func())
+_INT16_VALUES = 2**16
 
 
 def _is_eager_cpu(x: Tensor) -> bool:
+    """Return whether `x` is an ordinary CPU tensor that nothing is tracing."""
     return (
         not torch.compiler.is_compiling()
-        and type(x) in (Tensor, nn.Parameter)  # not quantized, not sharded
+        and type(x) in (Tensor, nn.Parameter)  # Quantized and sharded tensors are subclasses.
         and x.is_cpu
-        and not (torch.jit.is_tracing() or _in_torch_func())
+        and not torch.jit.is_tracing()
+        and not in_torch_func()
     )
 
 
-def _suits_onednn(x: Tensor) -> bool:
-    """In lower precisions torch chooses oneDNN by itself."""
-    if not (_is_eager_cpu(x) and _onednn_linear and torch.backends.mkldnn.enabled):
-        return False
-    in_fp32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return in_fp32 and x.ndim > 1 and 0 < x.shape[:-1].numel() <= _MOST_ONEDNN_ROWS
+class _UseKernels(TorchFunctionMode):
+    """Within this context, `F.linear` calls `linear` and SDPA calls `attention`."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is F.linear and not kwargs:
+            return linear(*args)
+        if func is F.scaled_dot_product_attention and kwargs and len(args) == 3:
+            return attention(*args, **kwargs)
+        return func(*args, **kwargs)
+
+
+# The linear layer
+
+
+def project(layer: nn.Module, x: Tensor) -> Tensor:
+    """Compute `layer(x)` with the faster kernel.
+
+    The layer stays a plain `nn.Linear` and is called as usual, so hooks, adapters and quantizers all work.
+    """
+    if not _suits_onednn(x):
+        return layer(x)
+    # The context slows down every operation within it, so it covers this call alone.
+    with _UseKernels():
+        return layer(x)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`, through oneDNN where that is faster."""
-    if not (_suits_onednn(x) and _is_eager_cpu(weight) and weight.dtype == x.dtype and weight.ndim == 2):
+    """Compute `F.linear`, through oneDNN where that is faster."""
+    use_onednn = _suits_onednn(x) and _is_eager_cpu(weight) and weight.dtype == x.dtype and weight.ndim == 2
+    if not use_onednn:
         return F.linear(x, weight, bias)
-    if torch.is_grad_enabled():  # reshaped outside: a view from within could not be changed in place
-        return _Linear.apply(x.flatten(0, -2), weight, bias).unflatten(0, x.shape[:-1])
-    return _onednn_linear(x, weight, bias, "none", [], "")  # type: ignore[misc]
+    if not torch.is_grad_enabled():
+        return _onednn_linear(x, weight, bias, "none", [], "")
+    # Reshaping happens here because a view that a custom function returns cannot be changed in place.
+    output = _Linear.apply(x.flatten(0, -2), weight, bias)
+    return output.unflatten(0, x.shape[:-1])
+
+
+def _suits_onednn(x: Tensor) -> bool:
+    if not (_is_eager_cpu(x) and _onednn_linear and torch.backends.mkldnn.enabled):
+        return False
+    # In lower precisions, torch chooses oneDNN by itself.
+    in_fp32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return in_fp32 and x.ndim > 1 and 0 < x.shape[:-1].numel() <= _MAX_ONEDNN_ROWS
 
 
 class _Linear(torch.autograd.Function):
+    """Gives oneDNN's operator the backward pass that it lacks."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
+        weight_needs_grad = ctx.needs_input_grad[1]
+        ctx.save_for_backward(x if weight_needs_grad else None, weight)
         return linear(x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
-        return (
-            linear(grad, weight.T) if ctx.needs_input_grad[0] else None,
-            linear(grad.T, x.T) if ctx.needs_input_grad[1] else None,
-            grad.sum(dim=0) if ctx.needs_input_grad[2] else None,
-        )
+        x_needs_grad, weight_needs_grad, bias_needs_grad = ctx.needs_input_grad
+        grad_x = linear(grad, weight.T) if x_needs_grad else None
+        grad_weight = linear(grad.T, x.T) if weight_needs_grad else None
+        grad_bias = grad.sum(dim=0) if bias_needs_grad else None
+        return grad_x, grad_weight, grad_bias
 
 
-def dropout(x: Tensor, p: float, training: bool) -> Tensor:
-    """`F.dropout`, with four elements decided by each 64-bit random number. `p` is rounded to 1/65,536."""
-    dropped = round(p * 2**16)
-    if not (training and 0 < dropped < 2**16 and _is_eager_cpu(x)):
-        return F.dropout(x, p, training)
-    bits = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-    keep = bits.view(torch.int16)[: x.numel()].view(x.shape) >= dropped - 2**15
-    return x * keep.view(torch.uint8).to(x.dtype).mul_(2**16 / (2**16 - dropped))
+# Dropout
 
 
 class Dropout(nn.Dropout):
-    """Its rate follows a setting of the config, until someone sets `p`, as TRL does to turn dropout off."""
+    """Dropout whose rate follows the config until someone sets `p`, as TRL does to turn it off."""
 
     def __init__(self, config: Any, setting: str) -> None:
         super().__init__()
-        self.config, self.setting = config, setting
+        self.config = config
+        self.setting = setting
         self.own_p: float | None = None
 
     @property
@@ -102,158 +146,110 @@ class Dropout(nn.Dropout):
         self.own_p = value
 
     def forward(self, x: Tensor) -> Tensor:
-        kernel = F.dropout if self.setting == "classifier_dropout" else dropout  # a head's few elements gain nothing
-        return kernel(x, self.p, True) if self.training else x
+        if not self.training:
+            return x
+        if self.setting == "classifier_dropout":  # A head has too few elements to gain from the kernel.
+            return F.dropout(x, self.p, training=True)
+        return dropout(x, self.p, training=True)
+
+
+def dropout(x: Tensor, p: float, training: bool) -> Tensor:
+    """Compute `F.dropout` with a quarter of the random numbers. `p` is rounded to a multiple of 1/65,536."""
+    dropped_values = round(p * _INT16_VALUES)
+    if not (training and 0 < dropped_values < _INT16_VALUES and _is_eager_cpu(x)):
+        return F.dropout(x, p, training)
+
+    # Each random int64 is read as four int16, one for each element. The lowest values drop their element.
+    int64_draws = torch.empty((x.numel() + 3) // 4, dtype=torch.int64)
+    int64_draws.random_(torch.iinfo(torch.int64).min, None)
+    draws = int64_draws.view(torch.int16)[: x.numel()].view(x.shape)
+    is_kept = draws >= torch.iinfo(torch.int16).min + dropped_values
+    scale = _INT16_VALUES / (_INT16_VALUES - dropped_values)
+    multiplier = is_kept.view(torch.uint8).to(x.dtype).mul_(scale)
+    return x * multiplier
+
+
+# Attention
+
+
+def attention_kernel(query: Tensor, dropout_p: float) -> AbstractContextManager[Any]:
+    """Return a context within which SDPA runs the kernel that suits the query's device."""
+    if query.is_cuda and not torch.compiler.is_compiling():
+        return _without_cudnn()
+    if dropout_p and _is_eager_cpu(query):
+        return _UseKernels()
+    return nullcontext()
+
+
+@contextmanager
+def _without_cudnn() -> Iterator[None]:
+    """Turn off cuDNN's attention, whose plan for each new length takes longer than a whole training step."""
+    cuda = torch.backends.cuda
+    user_has_chosen = not (cuda.cudnn_sdp_enabled() and cuda.mem_efficient_sdp_enabled())
+    if user_has_chosen:
+        yield
+        return
+    cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        cuda.enable_cudnn_sdp(True)
 
 
 def attention(
     query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, *args: Any, **kwargs: Any
 ) -> Tensor:
-    """SDPA, which has no CPU kernel with dropout. Then it goes a tile of queries at a time, and skips the future."""
-    length, mask = query.shape[-2], attn_mask
-    suits = not args and kwargs.get("dropout_p") and kwargs.keys() == {"dropout_p", "is_causal", "scale"}
-    if not (suits and key.shape[-2] == length and _is_eager_cpu(query) and _hides_future(mask, length, **kwargs)):
-        return F.scaled_dot_product_attention(query, key, value, mask, *args, **kwargs)
-    if mask is None:
-        mask = query.new_full((length, length), -torch.inf).triu(1)
-    elif mask.dtype == torch.bool:
-        mask = query.new_zeros(mask.shape).masked_fill_(~mask, torch.finfo(query.dtype).min)
-    query, key, value = (query * kwargs["scale"]).contiguous(), key.contiguous(), value.contiguous()
-    tiles, end = [], 0
-    for queries in query.tensor_split(-(-length // _QUERIES_PER_TILE), dim=2):
-        start, end = end, end + queries.shape[2]
-        scores = (queries @ key[:, :, :end].mT).add_(mask[..., start:end, :end])
-        weights = dropout(scores.softmax(dim=-1), kwargs["dropout_p"], training=True)
-        tiles.append((weights @ value[:, :, :end]).transpose(1, 2))
-    return torch.cat(tiles, dim=1).transpose(1, 2)
+    """Compute SDPA, which has no fused CPU kernel with dropout. In that case, work in tiles."""
+    length = query.shape[-2]
+    suits_tiles = (
+        not args
+        and kwargs.keys() == {"dropout_p", "is_causal", "scale"}
+        and kwargs["dropout_p"]
+        and key.shape[-2] == length
+        and _is_eager_cpu(query)
+        and _hides_future(attn_mask, length, kwargs["is_causal"])
+    )
+    if not suits_tiles:
+        return F.scaled_dot_product_attention(query, key, value, attn_mask, *args, **kwargs)
+    return _tiled_attention(
+        query,
+        key,
+        value,
+        attn_mask,
+        scale=kwargs["scale"],
+        dropout_p=kwargs["dropout_p"],
+    )
 
 
-def _hides_future(mask: Tensor | None, length: int, is_causal: bool, **_: Any) -> bool:
-    """A user's own mask may not."""
+def _hides_future(mask: Tensor | None, length: int, is_causal: bool) -> bool:
+    """Return whether no token attends to a later one, which a user's own mask may allow."""
     if mask is None:
         return is_causal or length == 1
     return mask.dtype == torch.bool and mask.shape[-2:] == (length, length) and not mask.triu(1).any()
 
 
-class _Swap(TorchFunctionMode):
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        if func is F.linear and not kwargs:
-            return linear(*args)
-        if func is F.scaled_dot_product_attention and kwargs and len(args) == 3:
-            return attention(*args, **kwargs)
-        return func(*args, **(kwargs or {}))
+def _tiled_attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float, dropout_p: float
+) -> Tensor:
+    """Attend with one tile of queries at a time, and skip the keys that come after the tile."""
+    length = query.shape[-2]
+    if mask is None:
+        bias = query.new_full((length, length), -torch.inf).triu(1)
+    else:
+        bias = query.new_zeros(mask.shape).masked_fill_(~mask, torch.finfo(query.dtype).min)
+    query = (query * scale).contiguous()
+    key = key.contiguous()
+    value = value.contiguous()
 
-
-def project(layer: nn.Module, x: Tensor) -> Tensor:
-    """`layer(x)`, with `linear` for `F.linear`. The layer stays an `nn.Linear`, open to hooks, adapters, quantizers."""
-    if not _suits_onednn(x):
-        return layer(x)
-    with _Swap():  # around this call alone: it taxes every operation, which generation would feel
-        return layer(x)
-
-
-def attention_kernel(query: Tensor, dropout: float) -> AbstractContextManager[Any]:
-    """Within it SDPA takes the kernel that suits the device: on a CPU, `attention` where that gains."""
-    if query.is_cuda and not torch.compiler.is_compiling():
-        return _without_cudnn()
-    return _Swap() if dropout and _is_eager_cpu(query) else nullcontext()
-
-
-@contextmanager
-def _without_cudnn() -> Iterator[None]:
-    """Torch prefers it on recent cards, where its plan for each new length takes longer than a whole update."""
-    cuda = torch.backends.cuda
-    if is_ours := cuda.cudnn_sdp_enabled() and cuda.mem_efficient_sdp_enabled():  # else the user has chosen
-        cuda.enable_cudnn_sdp(False)
-    try:
-        yield
-    finally:
-        if is_ours:
-            cuda.enable_cudnn_sdp(True)
-
-
-class _Targets:
-    """Neither a tuple nor a dataclass, in which FSDP's mixed precision would find the weights and round them."""
-
-    def __init__(self, ids: Tensor, weights: Tensor) -> None:
-        self.ids, self.weights = ids, weights
-
-
-class LMHead(nn.Linear):
-    """Gives logits or, with `targets`, the loss. Both go through `forward`, where sharded weights are whole."""
-
-    def forward(self, hidden: Tensor, targets: _Targets | None = None) -> Tensor:
-        if targets is None:
-            return linear(hidden, self.weight, self.bias)
-        ids, weights = targets.ids.to(hidden.device), targets.weights.to(hidden.device)
-        return _ChunkedLoss.apply(hidden, self.weight, ids, weights, torch.is_grad_enabled())
-
-
-class LMHeadMixin:
-    """Keeps the output layer an `LMHead` when resizing builds a plain one."""
-
-    def set_output_embeddings(self, new_embeddings: nn.Module) -> None:
-        if type(new_embeddings) is nn.Linear:
-            new_embeddings.__class__ = LMHead
-        super().set_output_embeddings(new_embeddings)  # type: ignore[misc]
-
-
-def language_model_loss(head: nn.Module, hidden: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    """The sum over tokens of `weights * cross_entropy(head(hidden), targets)`, never holding all of the logits."""
-    # Only an adapter or a quantized layer itself knows what it computes.
-    is_plain = isinstance(head, LMHead) and head.bias is None and type(head.weight) in (Tensor, nn.Parameter)
-    if len(hidden) and is_plain and (torch.compiler.is_compiling() or not _in_torch_func()):
-        return head(hidden, _Targets(targets, weights))
-    logits = head(hidden).float()
-    return (F.cross_entropy(logits, targets.to(logits.device), reduction="none") * weights.to(logits.device)).sum()
-
-
-def _tile_spans(size: int, entries: int, alignment: int) -> list[slice]:
-    """Each is a multiple of `alignment` wide, but for a last sliver."""
-    edges = sorted({*range(0, size, entries), size - size % alignment, size})
-    return [slice(start, end) for start, end in itertools.pairwise(edges)]
-
-
-class _ChunkedLoss(torch.autograd.Function):
-    """Takes a chunk's gradients while its logits are at hand, so that none is kept or computed twice."""
-
-    @staticmethod
-    def forward(ctx: Any, hidden: Tensor, table: Tensor, targets: Tensor, weights: Tensor, with_grad: bool) -> Tensor:
-        tokens, entries, alignment = _CPU_TILE if hidden.is_cpu else _GPU_TILE
-        chunks = _COMPILED_CHUNKS if torch.compiler.is_compiling() else max(1, -(-len(hidden) // tokens))
-        to_hidden, to_table = (with_grad and needed for needed in ctx.needs_input_grad[:2])
-        spans = _tile_spans(len(table), entries, alignment)
-        tiles = [table[span] for span in spans]
-        scale = weights.max().clamp(min=1e-30)  # weights near 1 do not underflow in half precision
-        weights = (weights / scale)[:, None]
-
-        # The loss is logsumexp(logits) - logits[target]. The second term needs one row of the table per token.
-        losses, grad_hidden = [], []
-        grad_table = torch.zeros_like(table, dtype=torch.float32) if to_table else None
-        for i in range(chunks):
-            part = slice(i * len(hidden) // chunks, (i + 1) * len(hidden) // chunks)
-            h, target, weight = hidden[part], targets[part], weights[part]
-            logits = [linear(h, tile).float() for tile in tiles]
-            peak = torch.stack([x.amax(dim=-1) for x in logits]).amax(dim=0)[:, None]
-            odds = [x.sub_(peak).exp_() for x in logits]
-            total = torch.stack([x.sum(dim=-1) for x in odds]).sum(dim=0)[:, None]
-            row = table[target].float()
-            losses.append((weight * (peak + total.log() - (h * row).sum(dim=-1, keepdim=True))).sum())
-            if to_hidden:
-                expected = sum(linear(x.to(h.dtype), tile.T).float() for x, tile in zip(odds, tiles, strict=True))
-                grad_hidden.append(weight * (expected / total - row))
-            if grad_table is not None:
-                scaled = (h * weight / total).to(h.dtype)
-                for span, x in zip(spans, odds, strict=True):
-                    grad_table[span] += linear(x.to(h.dtype).T, scaled.T)
-                grad_table.index_add_(0, target, (-weight * h).float())
-        ctx.save_for_backward(torch.cat(grad_hidden) if to_hidden else None, grad_table, scale)
-        return torch.stack(losses).sum() * scale
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        *grads, scale = ctx.saved_tensors
-        return (*(None if x is None else x * (grad * scale) for x in grads), None, None, None)
+    outputs = []
+    start = 0
+    for tile in query.tensor_split(math.ceil(length / _QUERIES_PER_TILE), dim=2):
+        end = start + tile.shape[2]
+        scores = tile @ key[:, :, :end].mT
+        scores.add_(bias[..., start:end, :end])
+        weights = dropout(scores.softmax(dim=-1), dropout_p, training=True)
+        output = weights @ value[:, :, :end]
+        outputs.append(output.transpose(1, 2))
+        start = end
+    # The result lies in memory as (batch, length, heads, head_dim), which is how the caller reads it.
+    return torch.cat(outputs, dim=1).transpose(1, 2)

@@ -1,29 +1,42 @@
 """The 2018 text clean-up and word splitting, and their inverse, as steps of a `tokenizers` pipeline.
 
-The authors ran ftfy 4.4.3 and spaCy 2.0.18. Here each rule is an Oniguruma pattern. A pattern that splits matches
-the empty string at the cut (`\\K` forgets what was matched so far), and a space goes there.
+The authors ran ftfy 4.4.3 and spaCy 2.0.18. Here each rule is an Oniguruma pattern, so that
+tokenizer.json holds them all. `build_normalizer` lists the steps in order.
+
+A pattern that splits matches the empty string at the cut, and a space goes there. It uses two anchors: `\\K`
+forgets what was matched so far, and `\\G` is where the previous match ended.
 """
 
+import json
 import re
 from collections.abc import Collection
+from typing import Any
 
-from tokenizers import Regex, decoders, normalizers, pre_tokenizers
+from tokenizers import Regex, Tokenizer, decoders, normalizers, pre_tokenizers
 
 END_OF_WORD = "</w>"
-# The pipeline sees the text between two added tokens alone, and strips its ends. This stands for a newline to keep.
+# The pipeline strips the text between two added tokens. This character stands for a newline that must stay.
 KEPT_NEWLINE = "\ufdd0"
 NEWLINES = "\n\r\u0085\u2028\u2029"
 
 
 def _any_of(words: str) -> str:
-    return "(?:" + "|".join(re.escape(word) for word in sorted(words.split(), key=len, reverse=True)) + ")"
+    """Return a pattern for any of these space-separated words, which tries the longest first."""
+    longest_first = sorted(words.split(), key=len, reverse=True)
+    return "(?:" + "|".join(re.escape(word) for word in longest_first) + ")"
 
 
 def _or_capitalized(words: str) -> str:
-    return "(?:" + "|".join(f"[{word[0].upper()}{word[0]}]{word[1:]}" for word in words.split()) + ")"
+    """Return a pattern for any of these space-separated words, with or without a capital first letter."""
+    patterns = [f"[{word[0].upper()}{word[0]}]{word[1:]}" for word in words.split()]
+    return "(?:" + "|".join(patterns) + ")"
 
 
-# In order. The sequences that start with â are UTF-8 punctuation that was once read as Windows-1252.
+# Step 1: repair the text.
+
+_SPACES = ["&nbsp;", *"\t\f\u00a0\u1680\u202f\u205f\u3000", *map(chr, range(0x2000, 0x200B))]
+# These apply in order. The sequences that start with â are UTF-8 punctuation that was once read as
+# Windows-1252.
 REPAIRS = {
     "&amp;": "&",
     "&lt;": "<",
@@ -38,56 +51,64 @@ REPAIRS = {
     "ﬃ": "ffi",
     "ﬄ": "ffl",
     r"[\x00-\x08\x0b\x0e-\x1f\x7f]|\ufeff|\ufffc": "",
-    "|".join(["&nbsp;", *"\t\f\u00a0\u1680\u202f\u205f\u3000", *map(chr, range(0x2000, 0x200B))]): " ",
+    "|".join(_SPACES): " ",
     r"(?:\n|\r|\u0085|\u2028|\u2029)\s*": " \n ",
 }
 
-END = r"(?!\S)"
+# Step 2: cut at punctuation marks.
 
 # These marks stand alone wherever they are. A run of dashes, tildes, slashes or bars is one word.
 _ALONE = r"""!";?+,()*\[\]{}_"""
 MARKS = rf"\G(?:[^{_ALONE}\-~/|]++|-+|~+|/+|\|+|.)\K"
 
-# What peels off the front and the back of a word, one piece at a time.
+# Step 3: peel prefixes and suffixes off each word, one at a time.
+
+_WORD_END = r"(?!\S)"
 _CURRENCY = r"(?:US\$|[CA]\$|[$£€¥฿₽])"
 _UNIT = r"(?:[kdcm]?m[²³]?|[µn]m|[kmµ]?g|[kmgt]b|[KMGT]B?|ha|yd|in|ft|t|lb|oz|kmh|mph|h?Pa|mbar|%)"
 _EITHER_END = r"(?:\.\.++|''|``|[':<>#&`«»¿¡·。、\p{So}])"
 _PREFIX = rf"(?:{_EITHER_END}|[§%=]|{_CURRENCY})"
 _FULL_STOP = r"(?:(?<=[0-9\p{Ll}%²'`:«»])|(?<=\p{Lu}\p{Lu})|(?<=°[FCK]))\."
 _SUFFIX = rf"(?:'[sS]|{_EITHER_END}|{_FULL_STOP}|(?<=[0-9])(?:{_CURRENCY}|{_UNIT})(?!\p{{L}}))"
-_ONLY_SUFFIXES_LEFT = rf"(?=(?>{_SUFFIX}{{0,8}}){END})"  # bounded, so that a line of symbols takes linear time
+# The count is bounded so that a line of symbols takes linear time.
+_ONLY_SUFFIXES_LEFT = rf"(?=(?>{_SUFFIX}{{0,8}}){_WORD_END})"
 
-# Words that keep their full stop or apostrophe.
+# These words keep their full stop or apostrophe.
 _TITLES = "Adm Bros Co co Corp Dr Gen Gov Inc Jr Ltd Messrs Mr Mrs Ms Mt Ph.D Rep Rev Sen St vs"
 _MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Sept Oct Nov Dec"
 _STATES = (
     "Ak Ala Ariz Ark Calif Colo Conn Del Fla Ga Ia Id Ill Ind Kan Kans Ky La Mass Md Mich Minn Miss Mo Mont "
     "Neb Nebr Nev Okla Ore Pa Tenn Va Wash Wis"
 )
-_WHOLE_WORD = "|".join(
-    [
-        rf"(?:{_any_of(f'{_TITLES} {_MONTHS} {_STATES}')}|[a-zäöü]|[ap]\.m|[Ee]\.g|[Ii]\.e)\.",
-        _or_capitalized("doin goin havin lovin nothin nuthin somethin ol") + "'",
-        "'" + _any_of("s S d re ll em nuff bout cause Cause cos Cos coz Coz cuz Cuz"),
-        r"(?:1[0-2]|[1-9])[ap]\.m\.",
-        r":[013DOPXopx>]|<3{1,3}|=[3D]",
-    ]
-)
+_NAME_ABBREVIATION = _any_of(f"{_TITLES} {_MONTHS} {_STATES}")
+_ABBREVIATION = rf"(?:{_NAME_ABBREVIATION}|[a-zäöü]|[ap]\.m|[Ee]\.g|[Ii]\.e)\."
+_CLIPPED_END = _or_capitalized("doin goin havin lovin nothin nuthin somethin ol") + "'"
+_CLIPPED_START = "'" + _any_of("s S d re ll em nuff bout cause Cause cos Cos coz Coz cuz Cuz")
+_HOUR = r"(?:1[0-2]|[1-9])"
+_TIME_OF_DAY = rf"{_HOUR}[ap]\.m\."
+_EMOTICON = r":[013DOPXopx>]|<3{1,3}|=[3D]"
+_KEPT_WHOLE = "|".join([_ABBREVIATION, _CLIPPED_END, _CLIPPED_START, _TIME_OF_DAY, _EMOTICON])
 
-# One match per piece: a whole word, a prefix, a suffix, or a word up to its suffixes. `\G`, the end of the previous
-# match, continues within a word. A word of letters alone has nothing to peel, and is passed over first.
-AFFIXES = (
-    rf"\G(?>(?:[A-Za-z ,\"]+ |\s++|[A-Za-z]++{END}|[{_ALONE}]){{0,99}})"
-    rf"(?:(?<![\p{{L}}0-9])(?:{_WHOLE_WORD})(?!(?<=\.)\.){_ONLY_SUFFIXES_LEFT}|(?<=\S){_SUFFIX}{_ONLY_SUFFIXES_LEFT}|{_PREFIX}"
-    rf"|(?>\.+|\S){{1,99}}?{_ONLY_SUFFIXES_LEFT}|\S++|\s)\K"
-)
+# Each match skips the words that have nothing to peel, and then takes the first of these pieces that fits.
+_NOTHING_TO_PEEL = rf"(?>(?:[A-Za-z ,\"]+ |\s++|[A-Za-z]++{_WORD_END}|[{_ALONE}]){{0,99}})"
+_PIECES = [
+    rf"(?<![\p{{L}}0-9])(?:{_KEPT_WHOLE})(?!(?<=\.)\.){_ONLY_SUFFIXES_LEFT}",  # A word that is kept whole.
+    rf"(?<=\S){_SUFFIX}{_ONLY_SUFFIXES_LEFT}",  # One suffix.
+    _PREFIX,  # One prefix.
+    rf"(?>\.+|\S){{1,99}}?{_ONLY_SUFFIXES_LEFT}",  # A word up to its suffixes.
+    r"\S++",  # A word that is too long to search.
+    r"\s",
+]
+AFFIXES = rf"\G{_NOTHING_TO_PEEL}(?:{'|'.join(_PIECES)})\K"
 
-# Contractions split with or without their apostrophe, except where that spells a common word.
+# Step 4: split contractions, with or without their apostrophe, except where that spells a common word.
+
 _SUBJECT = _or_capitalized("i you he she it we they who what when where why how there that")
 _NEGATED = _or_capitalized(
     "ai are ca could dare did do does had has have is may might must need ought sha should was were wo would"
 )
 _NO_CONTRACTION = _or_capitalized("ill is ire its hell here heve shell shed well were wes whore yous theys")
+# This maps the first part of a contraction to what may follow it.
 _CLITICS = {
     _SUBJECT: "'?(?:ll|d)(?:'?ve)?|'?(?:ve|re|s)",
     _NEGATED: "n'?t(?:'?ve)?",
@@ -97,61 +118,89 @@ _CLITICS = {
     "[Gg]on": "na",
     "[Gg]ot": "ta",
     "y'?": "all",
-    "(?:1[0-2]|[1-9])": r"[ap](?:m|\.m\.)",
+    _HOUR: r"[ap](?:m|\.m\.)",
 }
-_STEM = "|".join(rf"{stem}(?=(?:{clitic}){END})" for stem, clitic in _CLITICS.items())
-# A quick test, of a word's first two letters, which most words fail.
+_STEM = "|".join(rf"{stem}(?=(?:{clitic}){_WORD_END})" for stem, clitic in _CLITICS.items())
+# Most words fail this quick test of their first two letters.
 _MAY_CONTRACT = r"(?=[Ii]|[Tt]h|[Hh][aeo]|[Ww][aeho]|[Ss]h|[Yy]|[Aa][ir]|[CcDdGgMmNn][aeiou]|[Oo]u|[1-9])"
-CONTRACTIONS = rf" {_MAY_CONTRACT}(?=(?:{_STEM}))(?!{_NO_CONTRACTION}{END})(?:{_STEM})\K"
-SECOND_CONTRACTION = rf"'(?<= n't'| 'll'| 'd')(?=ve{END})"
+CONTRACTIONS = rf" {_MAY_CONTRACT}(?=(?:{_STEM}))(?!{_NO_CONTRACTION}{_WORD_END})(?:{_STEM})\K"
+# This finds the second apostrophe in a word such as "couldn't've".
+SECOND_CONTRACTION = rf"'(?<= n't'| 'll'| 'd')(?=ve{_WORD_END})"
 
-# Inside a word: an ellipsis, a symbol, a full stop with no space after it, or a colon between letters.
+# Step 5: cut inside a word, at an ellipsis, a symbol, a full stop before a capital, or a colon between
+# letters.
+
 _INFIX = r"(?:(?<!\.)\.\.++|\p{So}|(?<=\p{Ll})\.(?=\p{Lu})(?!D\.)|(?<=\p{L})[:<>=](?=\p{L}))"
 INFIXES = rf"(?=[.:<>=\p{{So}}])(?:\G{_INFIX}\K|(?={_INFIX}))"
 
 
+def with_text_rules(backend: Tokenizer) -> Tokenizer:
+    """Give a BPE vocabulary GPT-1's way of reading and writing text, and return it."""
+    backend.normalizer = build_normalizer()
+    backend.pre_tokenizer = build_pre_tokenizer()
+    backend.decoder = build_decoder()
+    return backend
+
+
 def build_normalizer() -> normalizers.Normalizer:
-    """Repair a text, put spaces between its words, then lower-case it: the splitting rules read the case."""
+    """Build the steps that repair a text, put spaces between its words, and lower-case it."""
+    repairs = [normalizers.Replace(Regex(pattern), plain) for pattern, plain in REPAIRS.items()]
     return normalizers.Sequence(
         [
             normalizers.NFC(),
             normalizers.Replace(KEPT_NEWLINE, f" {KEPT_NEWLINE} "),
-            *(normalizers.Replace(Regex(pattern), plain) for pattern, plain in REPAIRS.items()),
+            *repairs,
             normalizers.Strip(),
-            *(normalizers.Replace(Regex(pattern), " ") for pattern in (MARKS, AFFIXES)),
-            normalizers.Prepend(" "),  # a pattern that starts with a space is quick to search for
+            normalizers.Replace(Regex(MARKS), " "),
+            normalizers.Replace(Regex(AFFIXES), " "),
+            normalizers.Prepend(" "),  # The next pattern starts with a space, which is quick to search for.
             normalizers.Replace(Regex(CONTRACTIONS), " "),
             normalizers.Replace(Regex(SECOND_CONTRACTION), " '"),
             normalizers.Replace(Regex(INFIXES), " "),
-            normalizers.Lowercase(),
-            normalizers.Strip(),  # an added token is normalized too, and must not come to include spaces
+            normalizers.Lowercase(),  # This comes late because the splitting rules read the case.
+            normalizers.Strip(),  # An added token is normalized too, and must not come to include spaces.
             normalizers.Replace(KEPT_NEWLINE, "\n"),
         ]
     )
 
 
 def build_pre_tokenizer() -> pre_tokenizers.PreTokenizer:
-    """Split at spaces alone: a newline is a word."""
+    """Build the step that splits at spaces alone, so that a newline is a word."""
     return pre_tokenizers.CharDelimiterSplit(" ")
 
 
 def build_decoder(added: Collection[str] = ()) -> decoders.Decoder:
-    """Join words as English is written. Each of the `added` tokens is a word, as the task tokens are.
+    """Build the steps that join words as English is written. Each `added` token counts as a word.
 
-    A word brings its own leading space, so that decoded new tokens can be appended to a prompt. No rule removes a
-    space on account of anything but the next token, so text that a streamer has printed stays right.
+    A word brings its own leading space, so that decoded new tokens can be appended to a prompt. No rule
+    removes a space on account of anything but the next token, so text that a streamer has printed stays
+    right.
     """
     edits = {
+        # A task token is a word, and the first word gets a space too.
         r"<(?:start|delim|extract|pad|unk)>\K|\A(?=.)": END_OF_WORD,
+        # Clitics and closing punctuation join the word before them.
         rf"{END_OF_WORD}(?=(?:n't|'(?:s|m|d|re|ve|ll)|[.,:;!?%)\]}}\n]|\.\.+){END_OF_WORD})": "",
+        # "gonna" and "gotta" become one word again.
         rf"(?:(?<=>gon){END_OF_WORD}(?=na<)|(?<=>got){END_OF_WORD}(?=ta<))": "",
         END_OF_WORD: " ",
+        # No space surrounds a hyphen, or follows a currency sign, an opening bracket or a newline.
         r" (?=-(?!-))|(?<=[^-]-) |(?<=[$£€(\[{\n]) ": "",
-        r'"[^"\n]*?\K "| "(?= ?(?:\n|\z))(?<=[.!?] ")': '"',  # the second quote on a line closes
+        # The second quote on a line closes, and joins the word before it.
+        r'"[^"\n]*?\K "| "(?= ?(?:\n|\z))(?<=[.!?] ")': '"',
+        # No space follows an opening quote, or ends the text.
         r'(?<![^ \n(])"\K | \z': "",
     }
-    steps = [decoders.Fuse(), *(decoders.Replace(Regex(old), new) for old, new in edits.items())]
+    steps = []
     if added:
-        whole = Regex(rf"\A(?:{'|'.join(map(re.escape, sorted(added)))})\z\K")
-        steps.insert(0, decoders.Replace(whole, END_OF_WORD))
+        any_added = "|".join(re.escape(token) for token in sorted(added))
+        steps.append(decoders.Replace(Regex(rf"\A(?:{any_added})\z\K"), END_OF_WORD))
+    steps.append(decoders.Fuse())
+    for pattern, replacement in edits.items():
+        steps.append(decoders.Replace(Regex(pattern), replacement))
     return decoders.Sequence(steps)
+
+
+def step_settings(step: Any) -> dict[str, Any] | None:
+    """Return a step of a pipeline as tokenizer.json stores it, so that it can be compared."""
+    return None if step is None else json.loads(step.__getstate__())

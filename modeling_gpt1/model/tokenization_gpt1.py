@@ -1,65 +1,68 @@
 """GPT-1's tokenizer: the 2018 text rules and BPE, plus the tokens that frame a task's input."""
 
-import hashlib
-import json
+import functools
 import os
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-from tokenizers import AddedToken, Tokenizer, pre_tokenizers, processors
+from tokenizers import AddedToken, Tokenizer, processors
 from tokenizers.models import BPE
 from transformers import TokenizersBackend
 from transformers.utils import logging
 
-from .checkpoints_gpt1 import TOKENIZER_CODE, SavesOwnCode, save_code
-from .text_rules_gpt1 import END_OF_WORD, KEPT_NEWLINE, NEWLINES, build_decoder, build_normalizer, build_pre_tokenizer
+from .migration_gpt1 import FORMAT, migrate_tokenizer
+from .saving_gpt1 import TOKENIZER_CODE, SavesOwnCode, save_code
+from .text_rules_gpt1 import (
+    END_OF_WORD,
+    KEPT_NEWLINE,
+    NEWLINES,
+    build_decoder,
+    step_settings,
+    with_text_rules,
+)
 
 logger = logging.get_logger(__name__)
 
-FORMAT = 4  # It dates an adapter that is saved beside the tokenizer. Earlier formats have no such mark.
 UNKNOWN = "<unk>"
-# In the order in which they follow the BPE vocabulary.
-TASK_TOKENS = {"bos_token": "<start>", "sep_token": "<delim>", "eos_token": "<extract>", "pad_token": "<pad>"}
+# These follow the BPE vocabulary, in this order.
+TASK_TOKENS = {
+    "bos_token": "<start>",
+    "sep_token": "<delim>",
+    "eos_token": "<extract>",
+    "pad_token": "<pad>",
+}
 _OWN_TOKENS = (UNKNOWN, *TASK_TOKENS.values())
-_OWN_TOKEN = re.compile("|".join(_OWN_TOKENS))
+_ANY_OWN_TOKEN = re.compile("|".join(_OWN_TOKENS))
+# This matches the white space between two words if it holds a newline.
 _LINE_BREAK = re.compile(rf"(?<=\S)[^\S{NEWLINES}]*[{NEWLINES}]\s*+(?=\S)")
-_FORMAT_1_RULES = ("7a394d38071c", "07dcb980d687")  # digests of normalizers to which today's gives the same words
 
 
-def with_text_rules(backend: Tokenizer) -> Tokenizer:
-    """Give a BPE vocabulary GPT-1's way of reading and writing text."""
-    backend.normalizer = build_normalizer()
-    backend.pre_tokenizer = build_pre_tokenizer()
-    backend.decoder = build_decoder()
-    return backend
+class _Template(NamedTuple):
+    """The task tokens around a text. Each is a token with its id, or None if the user removed it."""
 
+    start: tuple[str, int] | None
+    delimiter: tuple[str, int] | None
+    extract: tuple[str, int] | None
+    opens_single_text: bool
+    closes_single_text: bool
 
-def _digest(step: Any) -> str:
-    state = step and json.loads(step.__getstate__())
-    return hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest()[:12]
-
-
-def _read_backend(name: str, saved: str | None, vocab: str | None, merges: str | None) -> Tokenizer:
-    if saved:
-        backend = Tokenizer.from_file(saved)
-        # A file of ours keeps the rules that it was saved with. `OpenAIGPTTokenizer`'s has BERT's.
-        if isinstance(backend.pre_tokenizer, pre_tokenizers.BertPreTokenizer):
-            with_text_rules(backend)
-        elif _digest(backend.normalizer) in _FORMAT_1_RULES:
-            backend.normalizer = build_normalizer()
-        return backend
-    if vocab and merges:
-        return with_text_rules(
-            Tokenizer(BPE.from_file(vocab, merges, unk_token=UNKNOWN, end_of_word_suffix=END_OF_WORD))
-        )
-    raise FileNotFoundError(f"{name} has no tokenizer.json, nor vocab.json and merges.txt.")
-
-
-def _each_text(change: Callable[[str], str], texts: Any) -> Any:
-    if isinstance(texts, list | tuple):
-        return type(texts)(_each_text(change, text) for text in texts)
-    return change(texts) if isinstance(texts, str) else texts
+    def build(self) -> processors.TemplateProcessing:
+        """Build the post-processor. `$A` and `$B` stand for the texts, and `:1` is the second token type."""
+        single = ["$A"]
+        pair = ["$A", "$B:1"]
+        if self.delimiter:
+            pair.insert(1, self.delimiter[0])
+        if self.start:
+            pair.insert(0, self.start[0])
+            if self.opens_single_text:
+                single.insert(0, self.start[0])
+        if self.extract:
+            pair.append(f"{self.extract[0]}:1")
+            if self.closes_single_text:
+                single.append(self.extract[0])
+        tokens = [token for token in (self.start, self.delimiter, self.extract) if token]
+        return processors.TemplateProcessing(single=single, pair=pair, special_tokens=tokens)
 
 
 class GPT1Tokenizer(SavesOwnCode, TokenizersBackend):
@@ -68,32 +71,50 @@ class GPT1Tokenizer(SavesOwnCode, TokenizersBackend):
     A pair is always framed as `<start> a <delim> b <extract>`.
 
     Args:
-        task_tokens: Frame a single text too, as `<start> text <extract>`, and read a text that spells one of these
-            tokens as plain text. It suits a task head, and a prompt must not have it. Saved with the tokenizer.
+        task_tokens: Frame a single text too, as `<start> text <extract>`, and read a text that spells one of
+            these tokens as plain text. It suits a task head, and a prompt must not have it. Saved with the
+            tokenizer.
     """
 
-    vocab_files_names = {"tokenizer_file": "tokenizer.json", "vocab_file": "vocab.json", "merges_file": "merges.txt"}
+    vocab_files_names = {
+        "tokenizer_file": "tokenizer.json",
+        "vocab_file": "vocab.json",
+        "merges_file": "merges.txt",
+    }
     model_input_names = ["input_ids", "attention_mask"]
-    _frame: tuple[Any, ...] | None = None  # what the post-processor was built from; none until `__init__` is done
+    _is_initialized = False
+    _applied_template: _Template | None = None
 
     def __init__(self, task_tokens: bool = False, **kwargs: Any) -> None:
-        name, files = kwargs.get("name_or_path", "The tokenizer"), [kwargs.pop(x, None) for x in self.vocab_files_names]
-        backend = kwargs.pop("tokenizer_object", None) or _read_backend(name, *files)
+        name = kwargs.get("name_or_path", "The tokenizer")
+        files = {argument: kwargs.pop(argument, None) for argument in self.vocab_files_names}
+        backend = kwargs.pop("tokenizer_object", None) or _read_backend(name, **files)
         if getattr(backend.model, "end_of_word_suffix", None) != END_OF_WORD:
             raise ValueError(f"{name} does not hold a GPT-1 vocabulary.")
         backend.add_special_tokens(list(_OWN_TOKENS))
 
-        # What `save_pretrained` noted, because the library would load it otherwise than it was.
-        unadded = {role: token for role, token in kwargs.pop("unadded_roles", {}).items() if kwargs.get(role) == token}
-        keeps_frame = kwargs.pop("own_frame_for_task_tokens", None) == task_tokens
-        keeps_frame = keeps_frame and not kwargs.keys() & {"add_bos_token", "add_eos_token"}
-        self.task_tokens, split = task_tokens, kwargs.pop("split_special_tokens", None)
-        settings = {"unk_token": UNKNOWN, "model_max_length": 512, **TASK_TOKENS} | kwargs | dict.fromkeys(unadded)
+        # These three come from `_notes_for_loading`.
+        split_special_tokens = kwargs.pop("split_special_tokens", None)
+        saved_roles = kwargs.pop("unadded_roles", {})
+        has_own_frame = kwargs.pop("own_frame_for_task_tokens", None) == task_tokens
+
+        # transformers adds the token of each role to the vocabulary, so these roles are set afterwards.
+        unadded_roles = {role: token for role, token in saved_roles.items() if kwargs.get(role) == token}
+        settings = {"unk_token": UNKNOWN, "model_max_length": 512, **TASK_TOKENS, **kwargs}
+        for role in unadded_roles:
+            settings[role] = None
+        self.task_tokens = task_tokens
         super().__init__(tokenizer_object=backend, task_tokens=task_tokens, **settings)
-        for role, token in unadded.items():
+        for role, token in unadded_roles.items():
             setattr(self, role, token)
-        self.split_special_tokens = split  # none: only the task tokens, and only with `task_tokens`
-        self._frame = self._frame_tokens() if keeps_frame else ()
+
+        # With None, only the task tokens are read as text, and only with `task_tokens`.
+        self.split_special_tokens = split_special_tokens
+        asks_for_frame = "add_bos_token" in kwargs or "add_eos_token" in kwargs
+        if has_own_frame and not asks_for_frame:
+            # The saved post-processor stays until a token changes.
+            self._applied_template = self._template()
+        self._is_initialized = True
         self._follow_added_tokens()
 
     @classmethod
@@ -103,128 +124,233 @@ class GPT1Tokenizer(SavesOwnCode, TokenizersBackend):
 
     @property
     def newline_token_id(self) -> int:
-        """The token between two paragraphs."""
+        """Return the id of the token between two paragraphs."""
         return self.convert_tokens_to_ids(f"\n{END_OF_WORD}")
+
+    # Encoding
+
+    def _encode_plus(
+        self, text: Any, text_pair: Any = None, split_special_tokens: bool | None = None, **kwargs: Any
+    ) -> Any:
+        """Prepare the texts, then encode them. Every way of encoding goes through here."""
+        if split_special_tokens is None:
+            split_special_tokens = self.split_special_tokens
+        spell_task_tokens = split_special_tokens is None and self.task_tokens
+
+        gets_single_frame = text_pair is None and kwargs.get("add_special_tokens", True)
+        if spell_task_tokens and gets_single_frame and not kwargs.get("is_split_into_words"):
+            if isinstance(text, list | tuple):
+                text = [self._without_eos(each) for each in text]
+            else:
+                text = self._without_eos(text)
+
+        if not split_special_tokens:
+            prepare = functools.partial(self.prepare_text, spell_task_tokens=spell_task_tokens)
+            text = _map_texts(prepare, text)
+            text_pair = _map_texts(prepare, text_pair)
+
+        # Outside a batch, transformers takes an empty second text for none. A space has no tokens either.
+        if text_pair == "":
+            text_pair = " "
+        return super()._encode_plus(
+            text,
+            text_pair,
+            split_special_tokens=bool(split_special_tokens),
+            **kwargs,
+        )
+
+    def prepare_text(self, text: str, spell_task_tokens: bool = True) -> str:
+        """Change a text, but not its length, so that `backend_tokenizer` reads it as this class does."""
+        if spell_task_tokens:
+            text = _ANY_OWN_TOKEN.sub(_disguise_token, text)
+        return self._keep_newlines(text)
+
+    def _keep_newlines(self, text: str) -> str:
+        """Mark each newline that is next to an added token, where the text rules would strip it."""
+        if not any(token in text for token in {*self._keep_newline_before, *self._keep_newline_after}):
+            return text
+
+        def mark(line_break: re.Match[str]) -> str:
+            white_space = line_break[0]
+            precedes_token = text.startswith(self._keep_newline_before, line_break.end())
+            follows_token = text.endswith(self._keep_newline_after, 0, line_break.start())
+            # The user may have added white space itself as a token.
+            holds_token = any(token in white_space for token in self._keep_newline_before)
+            if (precedes_token or follows_token) and not holds_token:
+                return KEPT_NEWLINE.ljust(len(white_space))
+            return white_space
+
+        return _LINE_BREAK.sub(mark, text)
+
+    def _without_eos(self, text: Any) -> Any:
+        """Remove the eos token that TRL appends to each text, because the frame adds it too."""
+        if not (isinstance(text, str) and self.eos_token and text.endswith(self.eos_token)):
+            return text
+        rest = text.removesuffix(self.eos_token)
+        is_separate_word = rest.endswith(" ") and self.eos_token in _OWN_TOKENS
+        if rest and not is_separate_word:
+            return rest
+        logger.warning_once(
+            f"A text's last word is {self.eos_token}, which stays text. If TRL appended it, strip your texts first.",
+        )
+        return text
+
+    def apply_chat_template(self, *args: Any, **kwargs: Any) -> Any:
+        """Apply the template as in transformers. The task tokens that it writes are never read as text."""
+        tokenizer_kwargs = dict(kwargs.pop("tokenizer_kwargs", None) or {})
+        tokenizer_kwargs.setdefault("split_special_tokens", bool(self.split_special_tokens))
+        return super().apply_chat_template(*args, tokenizer_kwargs=tokenizer_kwargs, **kwargs)
+
+    # Following the user's changes to the tokens
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if name == "task_tokens" or name.removesuffix("_id") in TASK_TOKENS:
             self.update_post_processor()
 
-    def _frame_tokens(self) -> tuple[Any, ...]:
-        tokens = (self.bos_token, self.sep_token, self.eos_token)
-        with_ids = (token and (token, self.convert_tokens_to_ids(token)) for token in tokens)
-        return self.task_tokens or self.add_bos_token, self.task_tokens or self.add_eos_token, *with_ids
+    def update_post_processor(self) -> None:
+        """Rebuild the post-processor if the task tokens have changed. Until then, a user's own one stays."""
+        if not self._is_initialized:
+            return
+        template = self._template()
+        if template != self._applied_template:
+            self.backend_tokenizer.post_processor = template.build()
+            self._applied_template = template
 
-    @staticmethod
-    def _template(opens: bool, closes: bool, *tokens: tuple[str, int] | None) -> processors.TemplateProcessing:
-        start, delimiter, extract = ([token[0]] if token else [] for token in tokens)
-        return processors.TemplateProcessing(
-            single=[*start * opens, "$A", *extract * closes],
-            pair=[*start, "$A", *delimiter, "$B:1", *(f"{token}:1" for token in extract)],
-            special_tokens=list(filter(None, tokens)),
+    def _template(self) -> _Template:
+        def with_id(token: str | None) -> tuple[str, int] | None:
+            return (token, self.convert_tokens_to_ids(token)) if token else None
+
+        return _Template(
+            start=with_id(self.bos_token),
+            delimiter=with_id(self.sep_token),
+            extract=with_id(self.eos_token),
+            opens_single_text=self.task_tokens or self.add_bos_token,
+            closes_single_text=self.task_tokens or self.add_eos_token,
         )
 
-    def update_post_processor(self) -> None:
-        if self._frame is not None and self._frame != (frame := self._frame_tokens()):
-            self._frame, self.backend_tokenizer.post_processor = frame, self._template(*frame)
-
     def add_tokens(self, new_tokens: Any, special_tokens: bool = False) -> int:
-        """A token of which the text rules leave nothing, such as a tab, is looked for before they run."""
-        tokens = list(new_tokens) if isinstance(new_tokens, list | tuple) else [new_tokens] if new_tokens else []
-        for index, token in enumerate(tokens):
+        """Add tokens as in transformers. One that the text rules would erase, like a tab, skips them."""
+        if not isinstance(new_tokens, list | tuple):
+            new_tokens = [new_tokens] if new_tokens else []
+        tokens = []
+        for token in new_tokens:
             is_normalized = token.normalized if isinstance(token, AddedToken) else not special_tokens
             if is_normalized and not self.backend_tokenizer.normalizer.normalize_str(str(token)):
-                tokens[index] = AddedToken(str(token), normalized=False, special=special_tokens)
+                token = AddedToken(str(token), normalized=False, special=special_tokens)
+            tokens.append(token)
         count = super().add_tokens(tokens, special_tokens)
         self._follow_added_tokens()
         return count
 
     def _follow_added_tokens(self) -> None:
+        """Bring the decoder, the kept newlines and the post-processor up to date with the added tokens."""
         backend = self.backend_tokenizer
-        added = {index: token for index, token in self.added_tokens_decoder.items() if token.content not in _OWN_TOKENS}
-        # The decoder gets a token as it was added or as it was normalized, depending on the release.
-        words = {word for index, token in added.items() for word in (token.content, backend.id_to_token(index))}
-        words |= {backend.normalizer.normalize_str(token.content) for token in added.values() if token.normalized}
-        if words := {word for word in words if word and not word.endswith(END_OF_WORD)}:
+        words = self._added_words()
+        if words:
             backend.decoder = build_decoder(words)
 
-        can_keep = backend.normalizer.normalize_str(KEPT_NEWLINE) == "\n"  # a user's own rules may not know it
-        raw = [token for token in self.added_tokens_decoder.values() if can_keep and not token.normalized]
-        self._after_newline = tuple(token.content for token in raw if not token.lstrip)
-        self._before_newline = tuple(token.content for token in raw if not token.rstrip)
+        # The text is cut at a token that is not normalized before the rules run. A user's rules may
+        # lack our mark.
+        raw_tokens = []
+        if backend.normalizer.normalize_str(KEPT_NEWLINE) == "\n":
+            raw_tokens = [token for token in self.added_tokens_decoder.values() if not token.normalized]
+        self._keep_newline_before = tuple(token.content for token in raw_tokens if not token.lstrip)
+        self._keep_newline_after = tuple(token.content for token in raw_tokens if not token.rstrip)
         self.update_post_processor()
 
-    def prepare_text(self, text: str, spell_task_tokens: bool = True) -> str:
-        """Change a text, but not its length, so that `backend_tokenizer` reads it as this class does."""
-        if spell_task_tokens:  # special tokens match by case, and everything else is lower-cased
-            text = _OWN_TOKEN.sub(lambda token: token[0][:2] + token[0][2].upper() + token[0][3:], text)
-        if not any(token in text for token in {*self._after_newline, *self._before_newline}):
-            return text
+    def _added_words(self) -> set[str]:
+        """Return the user's added tokens that the decoder must treat as whole words."""
+        backend = self.backend_tokenizer
+        spellings = set()
+        for token_id, token in self.added_tokens_decoder.items():
+            if token.content in _OWN_TOKENS:
+                continue
+            # The decoder gets a token as it was added or as it was normalized, depending on the release.
+            spellings.add(token.content)
+            spellings.add(backend.id_to_token(token_id))
+            if token.normalized:
+                spellings.add(backend.normalizer.normalize_str(token.content))
+        return {word for word in spellings if word and not word.endswith(END_OF_WORD)}
 
-        def keep(gap: re.Match[str]) -> str:
-            beside_token = text.startswith(self._after_newline, gap.end())
-            beside_token = beside_token or text.endswith(self._before_newline, 0, gap.start())
-            has_token = any(token in gap[0] for token in self._after_newline)  # the user has added white space
-            return KEPT_NEWLINE.ljust(len(gap[0])) if beside_token and not has_token else gap[0]
+    # Saving
 
-        return _LINE_BREAK.sub(keep, text)
-
-    def _without_eos(self, text: Any) -> Any:
-        """TRL appends the eos token to each text, where the frame would add it. As a word of its own it is text."""
-        if not (isinstance(text, str) and self.eos_token and text.endswith(self.eos_token)):
-            return text
-        if (rest := text.removesuffix(self.eos_token)) and not (rest.endswith(" ") and self.eos_token in _OWN_TOKENS):
-            return rest
-        logger.warning_once(
-            f"A text's last word is {self.eos_token}, which stays text. If TRL appended it, strip your texts first."
-        )
-        return text
-
-    def _encode_plus(
-        self, text: Any, text_pair: Any = None, split_special_tokens: bool | None = None, **kwargs: Any
-    ) -> Any:
-        split = self.split_special_tokens if split_special_tokens is None else split_special_tokens
-        spells = split is None and self.task_tokens
-        if (
-            spells
-            and text_pair is None
-            and kwargs.get("add_special_tokens", True)
-            and not kwargs.get("is_split_into_words")
-        ):
-            text = [*map(self._without_eos, text)] if isinstance(text, list | tuple) else self._without_eos(text)
-        if not split:
-            text, text_pair = _each_text(lambda one: self.prepare_text(one, spells), (text, text_pair))
-        # Outside a batch the library takes an empty second text for none. A space has no tokens either.
-        text_pair = " " if text_pair == "" else text_pair
-        return super()._encode_plus(text, text_pair, split_special_tokens=bool(split), **kwargs)
-
-    def apply_chat_template(self, *args: Any, **kwargs: Any) -> Any:
-        """As in transformers. The task tokens that a template writes are tokens, also with `task_tokens=True`."""
-        settings = {"split_special_tokens": bool(self.split_special_tokens)} | (
-            kwargs.pop("tokenizer_kwargs", None) or {}
-        )
-        return super().apply_chat_template(*args, tokenizer_kwargs=settings, **kwargs)
-
-    def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> tuple[str, ...]:
-        # Or the last call's truncation and padding would be saved, and apply to whoever loads `tokenizer.json`.
+    def save_pretrained(
+        self,
+        save_directory: str | os.PathLike[str],
+        *args: Any,
+        **kwargs: Any,
+    ) -> tuple[str, ...]:
+        """Save the tokenizer as in transformers, with its code."""
+        # The last call's truncation and padding would be saved, and apply to whoever loads tokenizer.json.
         self.backend_tokenizer.no_truncation()
         self.backend_tokenizer.no_padding()
-        usual_frame = self._template(self.task_tokens, self.task_tokens, *self._frame_tokens()[2:])
-        has_own_frame = _digest(self.backend_tokenizer.post_processor) != _digest(usual_frame)
-        roles, added = self.special_tokens_map, self.get_added_vocab()
-        notes = {
+
+        # transformers writes `init_kwargs` to tokenizer_config.json.
+        settings = dict(self.init_kwargs)
+        for name, value in self._notes_for_loading().items():
+            if value is None:
+                settings.pop(name, None)
+            else:
+                settings[name] = value
+        self.init_kwargs: dict[str, Any] = settings
+        return super().save_pretrained(save_directory, *args, **kwargs)
+
+    def _notes_for_loading(self) -> dict[str, Any]:
+        """Return what `__init__` needs to load the tokenizer as it is now. None means no note."""
+        usual_template = self._template()._replace(
+            opens_single_text=self.task_tokens, closes_single_text=self.task_tokens
+        )
+        post_processor = self.backend_tokenizer.post_processor
+        has_own_frame = step_settings(post_processor) != step_settings(usual_template.build())
+        added = self.get_added_vocab()
+        roles = self.special_tokens_map
+        unadded_roles = {role: token for role, token in roles.items() if token not in added}
+        return {
             "auto_map": {"AutoTokenizer": [None, f"{TOKENIZER_CODE}.GPT1Tokenizer"]},
             "gpt1_format": FORMAT,
             "split_special_tokens": self.split_special_tokens,
             "own_frame_for_task_tokens": self.task_tokens if has_own_frame else None,
-            "unadded_roles": {role: token for role, token in roles.items() if token not in added} or None,
+            "unadded_roles": unadded_roles or None,
         }
-        self.init_kwargs: dict[str, Any] = {
-            name: value for name, value in (self.init_kwargs | notes).items() if value is not None or name not in notes
-        }
-        return super().save_pretrained(save_directory, *args, **kwargs)
 
-    def _save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> tuple[str, ...]:
-        save_code(TOKENIZER_CODE, save_directory)  # here, so that `push_to_hub=True` finds it among the new files
+    def _save_pretrained(
+        self,
+        save_directory: str | os.PathLike[str],
+        *args: Any,
+        **kwargs: Any,
+    ) -> tuple[str, ...]:
+        # `push_to_hub=True` uploads only the files that change during this step, so the code is saved here.
+        save_code(TOKENIZER_CODE, save_directory)
         return super()._save_pretrained(save_directory, *args, **kwargs)
+
+
+def _read_backend(
+    name: str,
+    tokenizer_file: str | None,
+    vocab_file: str | None,
+    merges_file: str | None,
+) -> Tokenizer:
+    if tokenizer_file:
+        backend = Tokenizer.from_file(tokenizer_file)
+        migrate_tokenizer(backend)
+        return backend
+    if vocab_file and merges_file:
+        bpe = BPE.from_file(vocab_file, merges_file, unk_token=UNKNOWN, end_of_word_suffix=END_OF_WORD)
+        return with_text_rules(Tokenizer(bpe))
+    raise FileNotFoundError(f"{name} has no tokenizer.json, nor vocab.json and merges.txt.")
+
+
+def _map_texts(change: Callable[[str], str], texts: Any) -> Any:
+    """Apply a change to every string in nested lists and tuples."""
+    if isinstance(texts, str):
+        return change(texts)
+    if isinstance(texts, list | tuple):
+        return type(texts)(_map_texts(change, text) for text in texts)
+    return texts
+
+
+def _disguise_token(match: re.Match[str]) -> str:
+    """Turn `<pad>` into `<pAd>`, which misses the token, and which the text rules lower-case again."""
+    token = match[0]
+    return token[:2] + token[2].upper() + token[3:]

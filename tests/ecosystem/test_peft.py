@@ -203,15 +203,18 @@ def save_as_format_1(model, folder):
     tensors, config = load_file(folder / "adapter_model.safetensors"), read_json(folder / "adapter_config.json")
     renamed = {name.replace(".classifier", ".choice_classifier"): x.clone() for name, x in tensors.items()}
     save_file(renamed, folder / "adapter_model.safetensors")
-    targets = [name.replace("classifier", "choice_classifier") for name in config["target_modules"]]
-    write_json(folder / "adapter_config.json", config | {"target_modules": targets})
+    old_config = dict(config)
+    for setting in ("target_modules", "modules_to_save"):
+        if config[setting]:
+            old_config[setting] = [name.replace("classifier", "choice_classifier") for name in config[setting]]
+    write_json(folder / "adapter_config.json", old_config)
     return config
 
 
 @pytest.mark.parametrize("task_type", [None, "SEQ_CLS"])
-def test_format_1s_name_for_the_head_still_saves_it(task_type, load, tmp_path):
-    config, batch = LoraConfig(task_type=task_type, modules_to_save=["choice_classifier"]), inputs("choice")
-    model = get_peft_model(load("choice"), config)
+def test_format_1s_adapter_with_a_saved_head_opens(task_type, load, tmp_path):
+    batch = inputs("choice")
+    model = get_peft_model(load("choice"), LoraConfig(task_type=task_type, modules_to_save=["classifier"]))
     assert any(map(is_head, train(model, batch)))
     save_as_format_1(model, tmp_path)
     base = load("choice")

@@ -9,7 +9,7 @@ from modeling_gpt1 import GPT1ForSequenceClassification
 TEXTS = ["The cat", "A very old dog ran under the tree.", "It didn't rain."]
 
 
-def test_text_generation(base):
+def test_text_generation_continues_each_prompt_as_it_does_alone(base):
     generate = pipeline("text-generation", str(base), do_sample=False, max_new_tokens=6)
     alone = [generate(text) for text in TEXTS]
     assert generate(TEXTS, batch_size=3) == alone
@@ -18,7 +18,7 @@ def test_text_generation(base):
 
 
 @pytest.mark.parametrize("inputs", [TEXTS, [{"text": text, "text_pair": "the sun"} for text in TEXTS]])
-def test_text_classification(classifier, inputs):
+def test_text_classification_gives_the_models_probabilities(classifier, inputs):
     classify = pipeline("text-classification", str(classifier))
     texts = [[item[name] for item in inputs] for name in inputs[0]] if isinstance(inputs[0], dict) else [inputs]
     best = classify.model(**classify.tokenizer(*texts, padding=True, return_tensors="pt")).logits.softmax(-1).max(-1)
@@ -27,7 +27,7 @@ def test_text_classification(classifier, inputs):
         assert [result["label"] for result in results] == [("cat", "other")[index] for index in best.indices]
 
 
-def test_zero_shot_classification_from_an_entailment_model(base, framing):
+def test_zero_shot_classification_works_with_an_entailment_model(base, framing):
     names = ("entailment", "neutral", "contradiction")
     model = GPT1ForSequenceClassification.from_pretrained(
         base, id2label=dict(enumerate(names)), label2id={name: index for index, name in enumerate(names)}
@@ -40,7 +40,7 @@ def test_zero_shot_classification_from_an_entailment_model(base, framing):
         assert result["scores"] == pytest.approx(model(**pairs).logits[:, 0].softmax(0).tolist(), abs=1e-5)
 
 
-def test_feature_extraction(base, tokenizer, language_model):
+def test_feature_extraction_gives_the_last_hidden_states(base, tokenizer, language_model):
     extract = pipeline("feature-extraction", str(base), return_tensors=True)
     for text, features in zip(TEXTS, extract(TEXTS, batch_size=3), strict=True):
         expected = language_model.model(**tokenizer(text, return_tensors="pt")).last_hidden_state

@@ -4,10 +4,11 @@ import shutil
 import subprocess
 import sys
 
+import pytest
 import torch
 from transformers.dynamic_module_utils import get_relative_imports
 
-from modeling_gpt1.model.checkpoints_gpt1 import AUTO_CLASSES, MODEL_CODE, TOKENIZER_CODE, code_files
+from modeling_gpt1.model.saving_gpt1 import AUTO_CLASSES, MODEL_CODE, TOKENIZER_CODE, code_files
 
 from ..tiny import ROOT, assert_same_weights, read_json
 from . import stranger
@@ -30,6 +31,8 @@ def test_trainers_checkpoints_hold_the_code_and_a_complete_auto_map(classifier):
     folder = next(classifier.glob("checkpoint-*"))
     assert read_json(folder / "config.json")["auto_map"].keys() == AUTO_CLASSES.keys()
     sources = list((ROOT / "modeling_gpt1/model").glob("*_gpt1.py"))
+    # MOVED: delete this line with the shims checkpoints_gpt1.py and layout_gpt1.py.
+    sources = [path for path in sources if path.stem not in ("checkpoints_gpt1", "layout_gpt1")]
     assert {path.name for path in folder.glob("*.py")} == {path.name for path in sources}
     assert all((folder / path.name).read_text().startswith(path.read_text()) for path in sources)
 
@@ -59,11 +62,30 @@ def test_saving_overwrites_nothing_of_the_users(language_model, tokenizer, tmp_p
     assert f"{edited} was edited" in caplog.text
 
 
-def test_saving_replaces_an_earlier_releases_code(language_model, tmp_path, monkeypatch):
-    (tmp_path / "kernels_gpt1.py").write_text("earlier = True\n")
+@pytest.fixture
+def earlier_release(language_model, tmp_path, monkeypatch):
+    """A checkpoint whose code has one file that still exists, and one that has since been renamed."""
+    sources = [tmp_path / "kernels_gpt1.py", tmp_path / "renamed_gpt1.py"]
+    for path in sources:
+        path.write_text("earlier = True\n")
     with monkeypatch.context() as patch:
-        patch.setattr("modeling_gpt1.model.checkpoints_gpt1.code_files", lambda _: [tmp_path / "kernels_gpt1.py"])
+        patch.setattr("modeling_gpt1.model.saving_gpt1.code_files", lambda _: sources)
         language_model.save_pretrained(tmp_path / "model")
-    assert "earlier" in (tmp_path / "model/kernels_gpt1.py").read_text()
-    language_model.save_pretrained(tmp_path / "model")
-    assert "earlier" not in (tmp_path / "model/kernels_gpt1.py").read_text()
+    return tmp_path / "model"
+
+
+def test_saving_replaces_an_earlier_releases_code(language_model, earlier_release):
+    assert "earlier" in (earlier_release / "kernels_gpt1.py").read_text()
+    language_model.save_pretrained(earlier_release)
+    for source in code_files(MODEL_CODE):
+        assert (earlier_release / source.name).read_text().startswith(source.read_text())
+
+
+@pytest.mark.parametrize("name", ["kernels_gpt1.py", "renamed_gpt1.py"])
+def test_an_edited_file_keeps_the_siblings_of_its_own_release(name, language_model, earlier_release, caplog):
+    edited = earlier_release / name
+    edited.write_text(edited.read_text().replace("True", "False"))
+    before = {path: path.read_text() for path in earlier_release.glob("*.py")}
+    language_model.save_pretrained(earlier_release)
+    assert {path: path.read_text() for path in before} == before
+    assert f"{edited} was edited" in caplog.text

@@ -17,10 +17,10 @@ _FOLLOW_THE_FIRST = {"expand_as", "view_as", "tensor_split"}
 _PROPERTIES = {"device": lambda at: at, "is_cpu": lambda at: at == HOST, "is_cuda": lambda at: at != HOST}
 
 
-class Cards(TorchFunctionMode):
+class FakeGPUs(TorchFunctionMode):
     """Within it a tensor can be on "cuda:0" or "cuda:1", though its values stay here.
 
-    As CUDA does, it refuses to mix devices. `waits` lists the operations at which the host would wait for a card.
+    As CUDA does, it refuses to mix devices. `waits` lists the operations at which the host would wait for a GPU.
     """
 
     def __init__(self):
@@ -61,16 +61,16 @@ class Cards(TorchFunctionMode):
             return func(*args, **kwargs)
 
         tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
-        cards = {self.place(x) for x in tensors} - {HOST}
+        gpus = {self.place(x) for x in tensors} - {HOST}
         at_home = [x for x in tensors if self.place(x) == HOST and x.ndim]
         if name in ("__getitem__", "__setitem__") and self.place(args[0]) != HOST:
             indices = [x for x in tree_leaves(args[1]) if isinstance(x, Tensor)]
             self.waits += [name for x in indices if x.dtype == torch.bool or self.place(x) == HOST]
             at_home = [x for x in at_home if not any(x is index for index in indices)]
-        if name not in _FOLLOW_THE_FIRST and (len(cards) > 1 or (cards and at_home)):
+        if name not in _FOLLOW_THE_FIRST and (len(gpus) > 1 or (gpus and at_home)):
             raise RuntimeError(f"{name} expected one device, and got {[str(self.place(x)) for x in tensors]}")
 
-        device = self.place(args[0]) if name in _FOLLOW_THE_FIRST else next(iter(cards), HOST)
+        device = self.place(args[0]) if name in _FOLLOW_THE_FIRST else next(iter(gpus), HOST)
         if kwargs.get("device") is not None:
             device = torch.device(kwargs["device"])
             kwargs["device"] = HOST if device.type == "cuda" else device
@@ -123,7 +123,7 @@ def play_flash_attention(patch):
     ):
         assert cu_seqlens_q.dtype == cu_seqlens_k.dtype == torch.int32
         assert cu_seqlens_q.device == cu_seqlens_k.device == q.device
-        with torch._C.DisableTorchFunction():  # the kernel reads these on the card
+        with torch._C.DisableTorchFunction():  # the kernel reads these on the GPU
             queries, keys = (
                 [end - start for start, end in itertools.pairwise(x.tolist())] for x in (cu_seqlens_q, cu_seqlens_k)
             )
@@ -137,3 +137,6 @@ def play_flash_attention(patch):
     patch.setattr(library, "_lazy_imports", lambda *_, **__: functions)
     patch.setattr(library, "_loaded_implementation", None)
     return calls
+
+
+Cards = FakeGPUs  # MOVED: FakeGPUs, in this module. tests/test_gpu_benchmark.py imports the old name.

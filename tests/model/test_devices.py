@@ -1,4 +1,4 @@
-"""The model on one card, on two and offloaded. The cards are stand-ins, so this says nothing about their kernels."""
+"""The model on one GPU, on two and offloaded. The GPUs are stand-ins, so this says nothing about their kernels."""
 
 import copy
 
@@ -19,10 +19,10 @@ from modeling_gpt1 import (
     GPT1ForTokenClassification,
 )
 from modeling_gpt1.inference.scoring import score
-from modeling_gpt1.model import kernels_gpt1 as kernels
+from modeling_gpt1.model import loss_gpt1
 
 from ..tiny import DELIM, EXTRACT, START, make, pad
-from .stand_ins import Cards, play_data_parallel, play_flash_attention
+from .stand_ins import FakeGPUs, play_data_parallel, play_flash_attention
 
 HEADS = {
     "language": (GPT1ForCausalLM, {}),
@@ -60,7 +60,7 @@ def labelled(head, side="right"):
     return batch | {"labels": by_head.get(head, labels)}
 
 
-def on_card(batch):
+def on_gpu(batch):
     return {name: x.to("cuda:0") if torch.is_tensor(x) else x for name, x in batch.items()}
 
 
@@ -75,34 +75,34 @@ def assert_same_training(model, loss, expected):
 @every_head
 @either_mode
 @pytest.mark.parametrize("padding", ["right", "left", "without a mask"])
-def test_a_forward_pass_waits_for_the_card_once_at_most(head, training, padding):
+def test_a_forward_pass_waits_for_the_gpu_once_at_most(head, training, padding):
     model, batch = build(head).train(training), labelled(head, "left" if padding == "left" else "right")
     if padding == "without a mask":
         del batch["attention_mask"]
     expected = with_gradients(model, model(**batch).loss)
-    with Cards() as cards:
-        model, batch = model.to("cuda:0"), on_card(batch)
-        cards.waits.clear()
+    with FakeGPUs() as gpus:
+        model, batch = model.to("cuda:0"), on_gpu(batch)
+        gpus.waits.clear()
         loss = model(**batch).loss
         assert loss.is_cuda
     reads_nothing = padding == "without a mask" and head not in ("classes", "similarity", "choices")
-    assert cards.waits == ([] if reads_nothing else ["copy to cpu"])
+    assert gpus.waits == ([] if reads_nothing else ["copy to cpu"])
     assert_same_training(model, loss, expected)
 
 
-def test_the_loss_multiplies_by_aligned_tiles_on_a_card(monkeypatch):
-    monkeypatch.setattr(kernels, "_GPU_TILE", (16, 128, kernels._GPU_TILE[-1]))
+def test_the_loss_multiplies_by_aligned_tiles_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(loss_gpt1, "_GPU_TILE", loss_gpt1._GPU_TILE._replace(tokens=16, vocabulary_entries=128))
     model, batch = build("language", vocab_size=128 + 64 + 34).train(), labelled("language")
     batch["labels"][:, 1] = torch.tensor([127, 128, 192, 225])
     expected, widths = with_gradients(model, model(**batch).loss), set()
-    monkeypatch.setattr(kernels, "linear", lambda x, weight: widths.update(weight.shape) or F.linear(x, weight))
-    with Cards():
-        loss = model.to("cuda:0")(**on_card(batch), skip_logits=True).loss
+    monkeypatch.setattr(loss_gpt1, "linear", lambda x, weight: widths.update(weight.shape) or F.linear(x, weight))
+    with FakeGPUs():
+        loss = model.to("cuda:0")(**on_gpu(batch), skip_logits=True).loss
     assert {width for width in widths if width > 16} == {128, 64, 34}
     assert_same_training(model, loss, expected)
 
 
-def split_over_two_cards(model, layout):
+def split_over_two_gpus(model, layout):
     """As `device_map="auto"` does: in order, with the tied output layer beside the embeddings."""
     first = ("model.embed_tokens", "lm_head", "model.embed_positions", "model.dropout", "model.layers.0")
     later = [f"model.layers.{i}" for i in range(1, model.config.num_hidden_layers)]
@@ -116,11 +116,11 @@ def split_over_two_cards(model, layout):
 @every_head
 @either_mode
 @pytest.mark.parametrize("layout", ["embeddings", "first block", "all blocks"])
-def test_a_model_split_over_two_cards_has_the_same_loss(head, training, layout):
+def test_a_model_split_over_two_gpus_has_the_same_loss(head, training, layout):
     model, batch = build(head).train(training), labelled(head, "left")
     expected = with_gradients(model, model(**batch).loss)
-    with Cards():
-        loss = split_over_two_cards(model, layout)(**on_card(batch)).loss
+    with FakeGPUs():
+        loss = split_over_two_gpus(model, layout)(**on_gpu(batch)).loss
     assert_same_training(model, loss, expected)
 
 
@@ -132,8 +132,8 @@ def partly_on_disk(model, folder):
     return loaded
 
 
-def offloaded_from_a_card(model):
-    """Each weight visits the card for its own layer's call. Otherwise it is on the device "meta"."""
+def offloaded_from_a_gpu(model):
+    """Each weight visits the GPU for its own layer's call. Otherwise it is on the device "meta"."""
     return cpu_offload(copy.deepcopy(model), torch.device("cuda:0"))
 
 
@@ -144,8 +144,8 @@ def test_an_offloaded_model_has_the_same_outputs(head, packing, tmp_path):
     model, batch = build(head, packing=packing, num_hidden_layers=4).train(), labelled(head)
     expected = dict(model(**batch))
     assert_close(dict(partly_on_disk(model, tmp_path).train()(**batch)), expected)
-    with Cards():
-        output = offloaded_from_a_card(model)(**batch)
+    with FakeGPUs():
+        output = offloaded_from_a_gpu(model)(**batch)
     assert_close(dict(output), expected)
 
 
@@ -155,9 +155,9 @@ def test_scores_do_not_depend_on_where_the_layers_are(settings, tokenizer, tmp_p
     model = build("language", num_hidden_layers=4, **settings)
     expected = pytest.approx(score(model, tokenizer, TEXTS, CONTEXTS), rel=1e-5)
     assert score(partly_on_disk(model, tmp_path), tokenizer, TEXTS, CONTEXTS) == expected
-    with Cards():
-        assert score(offloaded_from_a_card(model), tokenizer, TEXTS, CONTEXTS) == expected
-        assert score(split_over_two_cards(model, "first block"), tokenizer, TEXTS, CONTEXTS) == expected
+    with FakeGPUs():
+        assert score(offloaded_from_a_gpu(model), tokenizer, TEXTS, CONTEXTS) == expected
+        assert score(split_over_two_gpus(model, "first block"), tokenizer, TEXTS, CONTEXTS) == expected
 
 
 def train_and_evaluate(head, gpus, folder, **settings):
@@ -183,14 +183,6 @@ def test_the_stock_trainer_learns_the_same_under_data_parallel(head, accumulatio
     assert_close(got, expected, atol=1e-5, rtol=1e-5)
 
 
-def test_replicas_return_each_hidden_state_once(monkeypatch):
-    play_data_parallel(monkeypatch)
-    model, batch = torch.nn.DataParallel(build("classes")), labelled("classes") | {"output_hidden_states": True}
-    expected = build("classes")(**batch).hidden_states
-    for _ in range(2):
-        assert_close(model(**batch).hidden_states, expected)
-
-
 @pytest.fixture
 def one_process_group():
     distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
@@ -201,8 +193,8 @@ def one_process_group():
 @pytest.mark.parametrize("head", ["language without logits", "choices"])
 @pytest.mark.usefixtures("one_process_group")
 def test_fsdps_mixed_precision_leaves_the_token_weights_in_fp32(head, monkeypatch):
-    seen, apply = [], kernels._ChunkedLoss.apply
-    monkeypatch.setattr(kernels._ChunkedLoss, "apply", lambda *args: seen.append(args) or apply(*args))
+    seen, apply = [], loss_gpt1._ChunkedLoss.apply
+    monkeypatch.setattr(loss_gpt1._ChunkedLoss, "apply", lambda *args: seen.append(args) or apply(*args))
     model, batch = build(head).train(), labelled(head)
     count = {"num_items_in_batch": torch.tensor(22.0)} if head != "choices" else {}  # a float, as Trainer's is
     model(**batch, **count)
@@ -238,13 +230,13 @@ def test_flash_attention_equals_sdpa(head, training, side, flash):
 @either_side
 def test_flash_attention_takes_packed_rows_without_padding_or_a_further_wait(head, side, flash):
     batch = labelled(head, side)
-    with Cards() as cards:
-        model, moved = build(head, **FLASH).to("cuda:0").train(), on_card(batch)
-        cards.waits.clear()
+    with FakeGPUs() as gpus:
+        model, moved = build(head, **FLASH).to("cuda:0").train(), on_gpu(batch)
+        gpus.waits.clear()
         model(**moved)
     lengths = batch["attention_mask"].sum(dim=-1).flatten().repeat_interleave(1 + model.config.symmetric)
     assert flash[0] == lengths.tolist()
-    assert cards.waits == ["copy to cpu"]
+    assert gpus.waits == ["copy to cpu"]
 
 
 def test_flash_attention_takes_missing_blank_and_repeated_choices(flash):

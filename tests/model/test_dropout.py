@@ -31,7 +31,7 @@ def assert_dropped(result, source):
     assert_close(result[~dropped], source[~dropped] / (1 - RATE), atol=2e-4, rtol=1e-3)
 
 
-def test_the_summed_embeddings():
+def test_dropout_acts_on_the_summed_embeddings():
     model = make(GPT1Model, embedding_dropout=RATE).train()
     seen = record(model, "embed_tokens", "embed_positions", "layers.0")
     model(IDS)
@@ -39,7 +39,7 @@ def test_the_summed_embeddings():
 
 
 @pytest.mark.parametrize("branch", ["attention", "mlp"])
-def test_a_residual_branch(branch):
+def test_dropout_acts_on_each_residual_branch(branch):
     model, name = make(GPT1Model, residual_dropout=RATE).train(), f"layers.1.{branch}"
     seen = record(model, name, f"{name}_norm")
     model(IDS)
@@ -47,7 +47,7 @@ def test_a_residual_branch(branch):
 
 
 @pytest.mark.parametrize("kernel", ["eager", "cpu", "sdpa", "packed"])
-def test_the_attention_weights(kernel, monkeypatch):
+def test_dropout_acts_on_the_attention_weights(kernel, monkeypatch):
     """A first token attends to itself alone, so each head gives that token's value or nothing."""
     if kernel == "sdpa":  # as on a GPU
         monkeypatch.setattr("modeling_gpt1.model.kernels_gpt1._is_eager_cpu", lambda _: False)
@@ -62,7 +62,7 @@ def test_the_attention_weights(kernel, monkeypatch):
     assert_dropped(*(x.reshape(-1, 4, 16)[:, 0] for x in (heads, values)))
 
 
-def test_the_lstms_states():
+def test_dropout_acts_on_the_lstms_states():
     model = make(GPT1Model, lstm_size=8, residual_dropout=RATE).train()
     seen = record(model, "layers.0.lstm", "layers.0.out_proj")
     model(IDS)
@@ -70,7 +70,7 @@ def test_the_lstms_states():
 
 
 @pytest.mark.parametrize("head", [GPT1ForSequenceClassification, GPT1ForMultipleChoice, GPT1ForTokenClassification])
-def test_a_classifiers_input(head):
+def test_dropout_acts_on_a_classifiers_input(head):
     model, ids = make(head, classifier_dropout=RATE), IDS[:, None] if head is GPT1ForMultipleChoice else IDS
     seen = record(model, "classifier")
     model(ids)

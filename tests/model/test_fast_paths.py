@@ -8,7 +8,9 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from modeling_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice
+from modeling_gpt1.model import devices_gpt1 as devices
 from modeling_gpt1.model import kernels_gpt1 as kernels
+from modeling_gpt1.model import loss_gpt1 as loss
 
 from ..tiny import make, pad
 
@@ -27,22 +29,22 @@ def _seeded():
 
 @pytest.mark.parametrize("shape", [(1, 24), (5, 24), (2, 7, 24), (2, 70, 24)])
 def test_linear_equals_torchs(shape, monkeypatch):
-    monkeypatch.setattr(kernels, "_MOST_ONEDNN_ROWS", torch.inf)  # whatever this CPU would choose
+    monkeypatch.setattr(kernels, "_MAX_ONEDNN_ROWS", torch.inf)  # whatever this CPU would choose
     inputs = [torch.randn(size, requires_grad=True) for size in (shape, (40, 24), (40,))]
     assert_same_with_gradients(kernels.linear(*inputs), F.linear(*inputs), inputs)
 
 
 def test_the_model_is_the_same_with_either_library(monkeypatch):
     model, ids = make(GPT1ForCausalLM), torch.randint(40, (2, 9))
-    monkeypatch.setattr(kernels, "_MOST_ONEDNN_ROWS", torch.inf)
+    monkeypatch.setattr(kernels, "_MAX_ONEDNN_ROWS", torch.inf)
     through_onednn = model(ids).logits
-    monkeypatch.setattr(kernels, "_MOST_ONEDNN_ROWS", 0)
+    monkeypatch.setattr(kernels, "_MAX_ONEDNN_ROWS", 0)
     assert_same_with_gradients(through_onednn, model(ids).logits, list(model.parameters()))
 
 
 @pytest.mark.parametrize("training", [False, True])
 def test_the_blocks_reach_the_kernels(training, monkeypatch):
-    monkeypatch.setattr(kernels, "_MOST_ONEDNN_ROWS", torch.inf)
+    monkeypatch.setattr(kernels, "_MAX_ONEDNN_ROWS", torch.inf)
     model = make(GPT1ForCausalLM, attention_dropout=0.1).train(training)
     with torch.profiler.profile() as profile:
         model(torch.randint(40, (2, 9)))
@@ -56,11 +58,14 @@ def test_the_model_runs_on_a_torch_without_the_private_and_recent_names(monkeypa
     with monkeypatch.context() as patch:
         patch.setattr(torch.ops, "mkldnn", object())
         patch.delattr(torch._C, "_are_functorch_transforms_active")
-        fallbacks = runpy.run_path(kernels.__file__)
-    model, ids = make(GPT1ForMultipleChoice).train(), torch.randint(40, (2, 2, 9))
+        kernel_fallbacks = runpy.run_path(kernels.__file__, run_name=kernels.__name__)
+        device_fallbacks = runpy.run_path(devices.__file__)
+    model = make(GPT1ForMultipleChoice).train()
+    ids = torch.randint(40, (2, 2, 9))
     expected = model(ids, labels=torch.tensor([0, 1])).loss
-    for name in ("_onednn_linear", "_in_torch_func", "_MOST_ONEDNN_ROWS"):
-        monkeypatch.setattr(kernels, name, fallbacks[name])
+    for name in ("_onednn_linear", "_MAX_ONEDNN_ROWS"):
+        monkeypatch.setattr(kernels, name, kernel_fallbacks[name])
+    monkeypatch.setattr(devices, "_functorch_is_active", device_fallbacks["_functorch_is_active"])
     assert_same_with_gradients(model(ids, labels=torch.tensor([0, 1])).loss, expected, list(model.parameters()))
 
 
@@ -85,7 +90,7 @@ def test_tiled_attention_equals_sdpa(masked, monkeypatch):
 
 @pytest.mark.parametrize("count", [None, 40])
 def test_the_chunked_loss_equals_the_loss_from_logits(count, monkeypatch):
-    monkeypatch.setattr(kernels, "_CPU_TILE", (5, 16, 1))
+    monkeypatch.setattr(loss, "_CPU_TILE", loss._Tile(tokens=5, vocabulary_entries=16, alignment=1))
     model, ids = make(GPT1ForCausalLM).train(), torch.randint(40, (3, 9))
     batch = {"input_ids": ids, "labels": ids.masked_fill(ids < 10, -100), "num_items_in_batch": count}
     ours = model(**batch, skip_logits=True)
@@ -109,9 +114,9 @@ def test_the_pretraining_step_is_one_graph_with_no_mask_and_recompiles_once():
     assert [(node.kwargs["attn_mask"], node.kwargs["is_causal"]) for node in calls] == [(None, True)] * 2
 
 
-@pytest.mark.parametrize("tile", [kernels._CPU_TILE, kernels._GPU_TILE])
+@pytest.mark.parametrize("tile", [loss._CPU_TILE, loss._GPU_TILE])
 def test_the_compiled_step_has_the_plain_gradients(tile, monkeypatch):
-    monkeypatch.setattr(kernels, "_CPU_TILE", tile)
+    monkeypatch.setattr(loss, "_CPU_TILE", tile)
     model, ids = make(GPT1ForCausalLM, vocab_size=80).train(), torch.randint(80, (2, 9))
     ours = torch.compile(model, backend="aot_eager", fullgraph=True)(ids, labels=ids, skip_logits=True).loss
     assert_same_with_gradients(ours, model(ids, labels=ids).loss, list(model.parameters()))

@@ -6,10 +6,9 @@ from datasets import Dataset
 from torch.testing import assert_close
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trainer, TrainingArguments
 
-from modeling_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1ForSequenceClassification
-from modeling_gpt1.support.files import write_json
+from modeling_gpt1 import GPT1ForMultipleChoice, GPT1ForSequenceClassification
 
-from ..tiny import EXTRACT, START, make, pad, read_json, sentences
+from ..tiny import EXTRACT, START, make, pad, sentences
 
 BARE = [[1, 2, 3], [], [START, 4], [5, EXTRACT], [START, 6, 7, 8, EXTRACT]]
 FRAMED = [[START, *words, EXTRACT] for words in ([1, 2, 3], [], [4], [5], [6, 7, 8])]
@@ -68,15 +67,3 @@ def test_states_and_attentions_line_up_with_the_given_tokens():
 def test_rows_that_a_cache_fixes_get_a_warning(warned):
     make(GPT1ForSequenceClassification)(**pad(BARE[:1]), use_cache=True)
     assert "task_tokens=True" in warned[0]
-
-
-@pytest.mark.parametrize(("saved", "is_framed"), [(GPT1ForSequenceClassification, False), (GPT1ForCausalLM, True)])
-def test_a_head_of_an_earlier_format_reads_rows_as_it_learned_them(saved, is_framed, tmp_path):
-    make(saved).save_pretrained(tmp_path)
-    config = read_json(tmp_path / "config.json") | {"token_types": False}
-    del config["add_task_tokens"]
-    write_json(tmp_path / "config.json", config)
-    model = GPT1ForSequenceClassification.from_pretrained(tmp_path)
-    last_state = model.model(torch.tensor(FRAMED[:1] if is_framed else BARE[:1])).last_hidden_state[:, -1]
-    assert_close(model(torch.tensor(BARE[:1])).logits, model.classifier(last_state))
-    assert model.config.token_types == is_framed

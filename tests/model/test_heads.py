@@ -179,12 +179,6 @@ def test_a_training_pass_that_cannot_have_the_auxiliary_loss_says_why(warned):
     assert len(warned) == 2
 
 
-def test_the_multiple_choice_layer_answers_to_its_former_name():
-    model, layer = make(GPT1ForMultipleChoice), torch.nn.Linear(16, 1)
-    model.choice_classifier = layer
-    assert model.choice_classifier is model.classifier is layer
-
-
 @pytest.mark.parametrize(("training", "weight"), [(False, 0.5), (True, 0.0)])
 def test_evaluation_and_a_weight_of_zero_skip_the_auxiliary_loss(training, weight):
     model = make(GPT1ForSequenceClassification, lm_loss_weight=weight).train(training)
