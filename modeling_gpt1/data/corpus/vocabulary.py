@@ -14,6 +14,7 @@ PAPER_MERGES = 40_000
 _MOST_CHARACTERS = 1000  # Rarer characters become `<unk>`.
 _PRINTABLE_ASCII = [chr(code) for code in range(ord("!"), ord("~") + 1)]
 _ALWAYS_KNOWN = ["\n", *(character for character in _PRINTABLE_ASCII if not character.isupper())]
+_END_OF_ALPHABETS = 0x2100  # The code points below this hold the alphabetic scripts and their punctuation.
 
 
 def train_tokenizer(texts: Iterable[str], merges: int = PAPER_MERGES) -> GPT1Tokenizer:
@@ -40,9 +41,13 @@ def train_tokenizer(texts: Iterable[str], merges: int = PAPER_MERGES) -> GPT1Tok
 def _learn_merges(texts: Iterable[str], merges: int) -> tuple[list[str], list[tuple[str, str]]]:
     """Return the alphabet, and the pairs to merge in their order."""
     learner = with_text_rules(Tokenizer(BPE(end_of_word_suffix=END_OF_WORD)))
+    # Of two equally frequent pairs, the trainer merges the one with the lower ids. It would number the characters that
+    # end words in a random order, so naming them beforehand makes the result repeatable.
+    final_characters = [chr(code) + END_OF_WORD for code in range(_END_OF_ALPHABETS)]
     trainer = BpeTrainer(
+        special_tokens=final_characters,
         # This counts the characters too, whose number is not yet known.
-        vocab_size=merges + 2 * _MOST_CHARACTERS,
+        vocab_size=merges + 2 * _MOST_CHARACTERS + len(final_characters),
         limit_alphabet=_MOST_CHARACTERS,
         initial_alphabet=_ALWAYS_KNOWN,
         end_of_word_suffix=END_OF_WORD,
