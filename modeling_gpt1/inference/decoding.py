@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..model.architecture_gpt1 import GPT1Block, GPT1ForCausalLM
+from ..model.inputs_gpt1 import CACHE
 from ..model.kernels_gpt1 import linear
-from ..model.layout_gpt1 import CACHE
 
 # A generation config with any other setting needs `model.generate`.
 _SUPPORTED_SETTINGS = {

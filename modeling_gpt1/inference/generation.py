@@ -12,7 +12,7 @@ from transformers import TextStreamer
 
 from ..loading.engines import OnnxModel
 from ..loading.models import Model, load_language_model
-from ..model.checkpoints_gpt1 import RELEASED_MODEL
+from ..model.loading_gpt1 import RELEASED_MODEL
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..support.interface import Positive, refuse, subcommand
 from .decoding import CachedDecoder, Sampling, all_ended, decode, is_plain
@@ -121,9 +121,7 @@ def _encode_prompt(prompt: str, tokenizer: GPT1Tokenizer, context_length: int) -
     """Return a prompt's ids. An empty prompt is a newline, which starts a paragraph."""
     ids = tokenizer.encode(prompt, add_special_tokens=False, verbose=False)
     if len(ids) >= context_length:
-        logger.warning(
-            f"The prompt has {len(ids):,} tokens, and the model reads only its end: {context_length} at most."
-        )
+        logger.warning(f"The prompt has {len(ids):,} tokens, and only its end fits the context of {context_length}.")
     return ids or [tokenizer.newline_token_id]
 
 

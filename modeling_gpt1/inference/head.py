@@ -138,6 +138,6 @@ def _possible_transforms(config: GPT1Config, has_choices: bool) -> list[str]:
             possible.append(name)
 
     recorded = config.transform
-    if not recorded and config.input_columns:
+    if not recorded and config.input_columns:  # The columns tell, if the config names no transformation.
         recorded = default_transform("text_pair" in config.input_columns)
     return [recorded] if recorded in possible else possible

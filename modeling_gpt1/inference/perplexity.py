@@ -14,7 +14,7 @@ from ..data.keywords import CorpusKeywords
 from ..data.tables import TableSource
 from ..loading.models import Model, load_language_model
 from ..model.architecture_gpt1 import GPT1ForCausalLM
-from ..model.checkpoints_gpt1 import RELEASED_MODEL
+from ..model.loading_gpt1 import RELEASED_MODEL
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..support.files import write_json
 from ..support.interface import PathLike, Positive, subcommand

@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from tqdm.auto import tqdm
 
-from ..data.columns import ColumnOptions, RowTexts, find_empty_column, find_label_column, find_text_columns, read_texts
+from ..data.columns import (
+    ColumnOptions,
+    RowTexts,
+    find_empty_column,
+    find_label_column,
+    find_text_columns,
+    read_texts,
+)
 from ..data.labels import choice_names
 from ..data.tables import Row, Table
 from ..metrics.problems import make_problem

@@ -10,7 +10,7 @@ from tqdm.auto import tqdm
 
 from ..data.encoders import bare_ids, shared_length
 from ..model.architecture_gpt1 import GPT1ForCausalLM
-from ..model.layout_gpt1 import Packing
+from ..model.packing_gpt1 import Packing
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from .running import evaluating, input_device
 

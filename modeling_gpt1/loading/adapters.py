@@ -9,6 +9,7 @@ from transformers.utils import find_adapter_config_file
 from ..data.transformations import TRANSFORMATIONS
 from ..model.architecture_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1ForSequenceClassification
 from ..model.configuration_gpt1 import GPT1Config
+from ..model.migration_gpt1 import migrate_adapter_base
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..support.extras import import_extra
 from ..support.files import read_json
@@ -71,9 +72,7 @@ def load_adapted_head(adapter: str, base: str, transform: str | None) -> tuple[A
 
     if has_tokenizer(adapter):
         tokenizer = load_tokenizer(adapter)
-        if "gpt1_format" not in tokenizer.init_kwargs:
-            # The head beside a tokenizer without this mark learned from its rows as they came.
-            config.add_task_tokens = False
+        migrate_adapter_base(config, tokenizer)
     elif base_has_head:
         tokenizer = load_tokenizer(base)
     else:

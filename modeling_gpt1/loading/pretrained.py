@@ -7,8 +7,8 @@ from typing import Any
 from transformers import PreTrainedModel
 
 from ..model.architecture_gpt1 import GPT1ForMultipleChoice, GPT1ForSequenceClassification
-from ..model.checkpoints_gpt1 import lacking_weights
 from ..model.configuration_gpt1 import GPT1Config
+from ..model.loading_gpt1 import lacking_weights
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..support.quiet import not_logging
 from .damage import naming_damage
