@@ -70,7 +70,7 @@ _MODULES = {
     "pretrain": "training.pretraining",
     "reproduce": "analysis.experiments",
     "surprisal": "inference.surprisal",
-    "train_tokenizer": "training.pretraining",
+    "train_tokenizer": "training.tokenizer_training",
     "transfer": "analysis.experiments",
     "upload": "hub.publishing",
     "zero_shot": "analysis.zero_shot",
@@ -90,7 +90,8 @@ if TYPE_CHECKING:
     from .inference.surprisal import surprisal
     from .tour import demo
     from .training.finetuning import finetune
-    from .training.pretraining import pretrain, train_tokenizer
+    from .training.pretraining import pretrain
+    from .training.tokenizer_training import train_tokenizer
 else:
 
     def __getattr__(name: str) -> Any:
