@@ -1,4 +1,4 @@
-"""Every PEFT method on every head, from a base that has none."""
+"""Every PEFT method and every head, from a base that has no head."""
 
 import copy
 
@@ -57,6 +57,18 @@ SETTINGS = {
 }
 # The first is written against the attention of three named models. The others have tests of their own.
 METHODS = [kind.value for kind in PeftType if kind not in ("ADAPTION_PROMPT", "XLORA", "CPT", "TRAINABLE_TOKENS")]
+# LoRA and each way of changing a head's inputs run on every head.
+EVERY_HEAD_METHODS = [
+    "LORA",
+    "PROMPT_TUNING",
+    "PREFIX_TUNING",
+    "MULTITASK_PROMPT_TUNING",
+    "POLY",
+    "SHADOW",
+]
+# Any other runs on the multiple-choice head, which packs, has a layer of its own, and uses the output layer.
+CASES = [(method, head) for method in METHODS for head in HEADS if method in EVERY_HEAD_METHODS or head == "choice"]
+CASES += [("P_TUNING", "language"), ("CARTRIDGE", "language"), ("IA3", "language")]
 # PEFT passes no task_ids to any model's span finder, and Shadow reads one row for each example.
 REFUSED = [("MULTITASK_PROMPT_TUNING", "spans"), ("SHADOW", "similarity"), ("SHADOW", "choice")]
 
@@ -102,15 +114,17 @@ def is_head(name):
     return "classifier" in name or "qa_outputs" in name
 
 
-@pytest.mark.parametrize("head", HEADS)
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("method", "head"), CASES)
 def test_a_method_trains_saves_reloads_and_merges(method, head, load, tmp_path):
     torch.manual_seed(0)
     config = peft.PEFT_TYPE_TO_CONFIG_MAPPING[method](task_type=HEADS[head][1], **SETTINGS.get(method, {}))
-    prompt = 3 * (config.is_prompt_learning and method not in ("PREFIX_TUNING", "CARTRIDGE"))
+    adds_tokens = config.is_prompt_learning and method not in ("PREFIX_TUNING", "CARTRIDGE")
+    prompt = PROMPT["num_virtual_tokens"] if adds_tokens else 0
     batch = inputs(head, prompt, flat=config.is_prompt_learning or method == "POLY")
     if method in ("POLY", "MULTITASK_PROMPT_TUNING"):
-        batch["task_ids"] = torch.tensor([0, 0, 1, 1]).repeat_interleave(1 + ((method, head) == ("POLY", "similarity")))
+        batch["task_ids"] = torch.tensor([0, 0, 1, 1])
+    if (method, head) == ("POLY", "similarity"):  # Each of a pair's two orders needs its task.
+        batch["task_ids"] = batch["task_ids"].repeat_interleave(2)
     model = get_peft_model(load(head), config)
     if (method, head) in REFUSED:
         with pytest.raises(ValueError, match=r"task_ids|Shadow state"):

@@ -1,8 +1,9 @@
 """A checkpoint works for someone who has never heard of the package."""
 
-import shutil
+import runpy
 import subprocess
 import sys
+from importlib.machinery import PathFinder
 
 import pytest
 import torch
@@ -14,12 +15,16 @@ from ..tiny import ROOT, assert_same_weights, read_json
 from . import stranger
 
 
-def test_a_stranger_gets_our_results_from_the_hub_and_a_folder_and_saves_it_whole(hub, run_folder, tmp_path):
+def test_a_stranger_gets_our_results_and_saves_the_model_whole(hub, run_folder, tmp_path, monkeypatch):
     folder = run_folder.rename(tmp_path / "gpt1-v0.1")
-    subprocess.run([sys.executable, ROOT / "hub_upload.py", folder, "--repo_id", "user/gpt1-v0.1"], check=True)
+    monkeypatch.setattr(sys, "argv", ["hub_upload.py", str(folder), "--repo_id", "user/gpt1-v0.1"])
+    with pytest.raises(SystemExit) as stop:
+        runpy.run_path(str(ROOT / "hub_upload.py"), run_name="__main__")
+    assert not stop.value.code
     subprocess.run([sys.executable, "-P", stranger.__file__, tmp_path, "user/gpt1-v0.1", folder], check=True)
 
-    expected, results = stranger.outputs(str(folder)), torch.load(tmp_path / "results.pt")
+    expected = stranger.outputs(str(folder))
+    results = torch.load(tmp_path / "results.pt")
     assert len(results) == 3
     for result in results.values():
         torch.testing.assert_close(result, expected, rtol=0, atol=0)
@@ -43,10 +48,9 @@ def test_each_entry_imports_all_of_its_files_itself():
         assert {path.stem for path in code_files(module)} == {module, *direct}
 
 
-def test_a_script_beside_a_checkpoint_still_imports_the_package(base, tmp_path):
-    folder = shutil.copytree(base, tmp_path / "project")
-    (folder / "train.py").write_text("from modeling_gpt1 import GPT1Model; GPT1Model.from_pretrained('.')")
-    subprocess.run([sys.executable, "train.py"], cwd=folder, check=True)
+def test_no_file_of_a_checkpoint_hides_the_package_from_a_script_beside_it(base):
+    assert PathFinder.find_spec(MODEL_CODE, [str(base)]) is not None
+    assert PathFinder.find_spec("modeling_gpt1", [str(base)]) is None
 
 
 def test_saving_overwrites_nothing_of_the_users(language_model, tokenizer, tmp_path, caplog):

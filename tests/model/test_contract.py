@@ -131,7 +131,8 @@ def test_ids_may_be_int32_and_the_config_may_lack_special_tokens(model_class):
 
 @every_loss
 def test_without_packing_a_training_step_is_one_graph(model_class):
-    model, batch = make(model_class, packing=False).train(), inputs(model_class, labelled=True)
+    model = make(model_class, packing=False, num_hidden_layers=1).train()
+    batch = inputs(model_class, labelled=True)
     model.config.problem_type = "single_label_classification"
     batch["attention_mask"].fill_(1)  # the states at padding are arbitrary, and these labels count them
     torch.compiler.reset()

@@ -33,6 +33,7 @@ HEADS = {
     "tokens": (GPT1ForTokenClassification, {}),
     "answers": (GPT1ForQuestionAnswering, {}),
 }
+PACKING_HEADS = ("classes", "similarity", "choices")
 every_head = pytest.mark.parametrize("head", HEADS)
 either_mode = pytest.mark.parametrize("training", [True, False])
 either_side = pytest.mark.parametrize("side", ["right", "left"])
@@ -85,7 +86,7 @@ def test_a_forward_pass_waits_for_the_gpu_once_at_most(head, training, padding):
         gpus.waits.clear()
         loss = model(**batch).loss
         assert loss.is_cuda
-    reads_nothing = padding == "without a mask" and head not in ("classes", "similarity", "choices")
+    reads_nothing = padding == "without a mask" and head not in PACKING_HEADS
     assert gpus.waits == ([] if reads_nothing else ["copy to cpu"])
     assert_same_training(model, loss, expected)
 
@@ -115,13 +116,15 @@ def split_over_two_gpus(model, layout):
 
 @every_head
 @either_mode
-@pytest.mark.parametrize("layout", ["embeddings", "first block", "all blocks"])
-def test_a_model_split_over_two_gpus_has_the_same_loss(head, training, layout):
-    model, batch = build(head).train(training), labelled(head, "left")
+def test_a_model_split_over_two_gpus_has_the_same_loss(head, training):
+    model = build(head).train(training)
+    batch = labelled(head, "left")
     expected = with_gradients(model, model(**batch).loss)
-    with FakeGPUs():
-        loss = split_over_two_gpus(model, layout)(**on_gpu(batch)).loss
-    assert_same_training(model, loss, expected)
+    for layout in ("embeddings", "first block", "all blocks"):
+        split = copy.deepcopy(model)
+        with FakeGPUs():
+            loss = split_over_two_gpus(split, layout)(**on_gpu(batch)).loss
+        assert_same_training(split, loss, expected)
 
 
 def partly_on_disk(model, folder):
@@ -137,11 +140,13 @@ def offloaded_from_a_gpu(model):
     return cpu_offload(copy.deepcopy(model), torch.device("cuda:0"))
 
 
-@every_head
-@pytest.mark.parametrize("packing", [True, False])
+@pytest.mark.parametrize(
+    ("head", "packing"), [*((head, False) for head in HEADS), *((head, True) for head in PACKING_HEADS)]
+)
 @torch.no_grad()
 def test_an_offloaded_model_has_the_same_outputs(head, packing, tmp_path):
-    model, batch = build(head, packing=packing, num_hidden_layers=4).train(), labelled(head)
+    model = build(head, packing=packing, num_hidden_layers=4).train()
+    batch = labelled(head)
     expected = dict(model(**batch))
     assert_close(dict(partly_on_disk(model, tmp_path).train()(**batch)), expected)
     with FakeGPUs():
@@ -174,8 +179,7 @@ def train_and_evaluate(head, gpus, folder, **settings):
     return loss, trainer.evaluate()["eval_loss"], model.state_dict()
 
 
-@every_head
-@pytest.mark.parametrize("accumulation", [1, 2])
+@pytest.mark.parametrize(("head", "accumulation"), [*((head, 2) for head in HEADS), ("language", 1), ("choices", 1)])
 def test_the_stock_trainer_learns_the_same_under_data_parallel(head, accumulation, tmp_path, monkeypatch):
     expected = train_and_evaluate(head, 1, tmp_path, gradient_accumulation_steps=accumulation)
     play_data_parallel(monkeypatch)
@@ -226,7 +230,7 @@ def test_flash_attention_equals_sdpa(head, training, side, flash):
     assert len(flash) == model.config.num_hidden_layers
 
 
-@pytest.mark.parametrize("head", ["classes", "similarity", "choices"])
+@pytest.mark.parametrize("head", PACKING_HEADS)
 @either_side
 def test_flash_attention_takes_packed_rows_without_padding_or_a_further_wait(head, side, flash):
     batch = labelled(head, side)

@@ -104,20 +104,20 @@ def compile_and_record(model, **options):
 
 
 def test_the_pretraining_step_is_one_graph_with_no_mask_and_recompiles_once():
-    model = make(GPT1ForCausalLM, attention_dropout=0.1).train()
+    model = make(GPT1ForCausalLM, attention_dropout=0.1, num_hidden_layers=1).train()
     compiled, graphs = compile_and_record(model, fullgraph=True)
     for shape in [(2, 8), (3, 12), (4, 20), (5, 9), (6, 31)]:
         ids = torch.randint(40, shape)
         compiled(input_ids=ids, labels=ids, skip_logits=True, num_items_in_batch=torch.tensor(9)).loss.backward()
     assert len(graphs) == 2  # the first shape, then any
     calls = [node for node in graphs[1].graph.nodes if node.target is F.scaled_dot_product_attention]
-    assert [(node.kwargs["attn_mask"], node.kwargs["is_causal"]) for node in calls] == [(None, True)] * 2
+    assert [(node.kwargs["attn_mask"], node.kwargs["is_causal"]) for node in calls] == [(None, True)]
 
 
-@pytest.mark.parametrize("tile", [loss._CPU_TILE, loss._GPU_TILE])
-def test_the_compiled_step_has_the_plain_gradients(tile, monkeypatch):
-    monkeypatch.setattr(loss, "_CPU_TILE", tile)
-    model, ids = make(GPT1ForCausalLM, vocab_size=80).train(), torch.randint(80, (2, 9))
+def test_the_compiled_step_has_the_plain_gradients(monkeypatch):
+    monkeypatch.setattr(loss, "_CPU_TILE", loss._GPU_TILE)  # It cuts this vocabulary in two.
+    model = make(GPT1ForCausalLM, vocab_size=80, num_hidden_layers=1).train()
+    ids = torch.randint(80, (2, 9))
     ours = torch.compile(model, backend="aot_eager", fullgraph=True)(ids, labels=ids, skip_logits=True).loss
     assert_same_with_gradients(ours, model(ids, labels=ids).loss, list(model.parameters()))
 

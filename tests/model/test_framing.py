@@ -37,7 +37,7 @@ def test_each_row_gains_what_it_lacks(side, packing):
 
 
 def test_a_compiled_head_frames_too():
-    model = make(GPT1ForSequenceClassification)
+    model = make(GPT1ForSequenceClassification, num_hidden_layers=1)
     compiled = torch.compile(model, backend="eager", fullgraph=True)
     assert_close(compiled(**pad(BARE)).logits, model(**pad(FRAMED)).logits)
 

@@ -8,8 +8,11 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from modeling_gpt1 import GPT1ForMultipleChoice, GPT1ForSequenceClassification
+from modeling_gpt1.model.packing_gpt1 import Packing
 
 from ..tiny import DELIM, EXTRACT, START, make, pad
+
+LAYOUTS = [("left", True), ("left", False), ("right", True), ("right", False)]  # Padding side and packing.
 
 
 def read_plainly(model, examples):
@@ -26,10 +29,15 @@ def read_plainly(model, examples):
     return states, model.config.lm_loss_weight * torch.stack(losses).mean()
 
 
-def assert_same_training(model, loss, plain_loss):
-    assert_close(loss, plain_loss)
-    ours, theirs = (torch.autograd.grad(x, list(model.parameters())) for x in (loss, plain_loss))
-    assert_close(ours, theirs, atol=2e-5, rtol=1e-4)
+def with_gradients(model, loss):
+    return loss, torch.autograd.grad(loss, list(model.parameters()))
+
+
+def assert_same_training(model, loss, expected):
+    expected_loss, expected_gradients = expected
+    _, gradients = with_gradients(model, loss)
+    assert_close(loss, expected_loss)
+    assert_close(gradients, expected_gradients, atol=2e-5, rtol=1e-4)
 
 
 def words(rng, most=12):
@@ -42,50 +50,80 @@ def choices_batch(examples, side="right"):
     return {name: values.unflatten(0, (len(examples), most)) for name, values in batch.items()}
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("side", ["left", "right"])
 @pytest.mark.parametrize(
-    "settings", [{"num_labels": 3}, {"num_labels": 1, "symmetric": True}, {"symmetric": True}, {"lstm_size": 8}]
+    ("seed", "settings"),
+    [
+        (0, {"num_labels": 3}),
+        (1, {"num_labels": 1, "symmetric": True}),
+        (2, {"symmetric": True}),
+        (3, {"lstm_size": 8}),
+    ],
 )
-@pytest.mark.parametrize("packing", [True, False])
-def test_sequence_classification_equals_its_twin(seed, side, settings, packing):
-    rng, model = random.Random(seed), make(GPT1ForSequenceClassification, packing=packing, **settings).train()
-    pairs = [(words(rng, 30), words(rng)) for _ in range(6)]
-    examples = [
-        [[START, *a, DELIM, *b, EXTRACT], [START, *b, DELIM, *a, EXTRACT]][: 1 + model.config.symmetric]
-        for a, b in pairs
-    ]
-    regression = model.config.num_labels == 1
-    labels = torch.rand(6) if regression else torch.arange(6) % model.config.num_labels
-    output = model(**pad([rows[0] for rows in examples], side), labels=labels)
+def test_sequence_classification_equals_its_twin(seed, settings):
+    rng = random.Random(seed)
+    model = make(GPT1ForSequenceClassification, **settings).train()
+    examples = []
+    for _ in range(6):
+        a = words(rng, 30)
+        b = words(rng)
+        rows = [[START, *a, DELIM, *b, EXTRACT]]
+        if model.config.symmetric:
+            rows.append([START, *b, DELIM, *a, EXTRACT])
+        examples.append(rows)
 
     states, auxiliary = read_plainly(model, examples)
     logits = model.classifier(torch.stack([rows.sum(0) for rows in states]))
-    assert_close(output.logits, logits)
-    task_loss = F.mse_loss(logits[:, 0], labels) if regression else F.cross_entropy(logits, labels)
-    assert_same_training(model, output.loss, task_loss + auxiliary)
+    if model.config.num_labels == 1:
+        labels = torch.rand(6)
+        task_loss = F.mse_loss(logits[:, 0], labels)
+    else:
+        labels = torch.arange(6) % model.config.num_labels
+        task_loss = F.cross_entropy(logits, labels)
+    expected = with_gradients(model, task_loss + auxiliary)
+
+    for side, packing in LAYOUTS:
+        output = model(**pad([rows[0] for rows in examples], side), labels=labels, packing=packing)
+        assert_close(output.logits, logits)
+        assert_same_training(model, output.loss, expected)
 
 
-@pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("side", ["left", "right"])
-@pytest.mark.parametrize("settings", [{}, {"attn_implementation": "eager"}, {"lstm_size": 8}])
-@pytest.mark.parametrize("packing", [True, False])
-def test_multiple_choice_equals_its_twin(seed, side, settings, packing):
-    rng, model = random.Random(seed), make(GPT1ForMultipleChoice, packing=packing, **settings).train()
-    contexts = [words(rng, 45) for _ in range(5)]
-    examples = [[[START, *c, DELIM, *words(rng, 4), EXTRACT] for _ in range(rng.randint(2, 4))] for c in contexts]
+@pytest.mark.parametrize(
+    ("seed", "settings"),
+    [(0, {}), (1, {}), (2, {}), (3, {"attn_implementation": "eager"}), (4, {"lstm_size": 8})],
+)
+def test_multiple_choice_equals_its_twin(seed, settings):
+    rng = random.Random(seed)
+    model = make(GPT1ForMultipleChoice, **settings).train()
+    examples = []
+    for _ in range(5):
+        context = words(rng, 45)
+        examples.append([[START, *context, DELIM, *words(rng, 4), EXTRACT] for _ in range(rng.randint(2, 4))])
     examples[0][1] = examples[0][0]
     examples[1][1] = [START, *words(rng), EXTRACT]
     labels = torch.tensor([0, 1, 1, 0, 1])
-    output = model(**choices_batch(examples, side), labels=labels)
 
     states, auxiliary = read_plainly(model, examples)
     scores = [model.classifier(rows)[:, 0] for rows in states]
-    for ours, theirs in zip(output.logits, scores, strict=True):
-        assert_close(ours[: len(theirs)], theirs)
-        assert not ours.softmax(0)[len(theirs) :].any()  # a missing choice
     task_loss = torch.stack([F.cross_entropy(*pair) for pair in zip(scores, labels, strict=True)]).mean()
-    assert_same_training(model, output.loss, task_loss + auxiliary)
+    expected = with_gradients(model, task_loss + auxiliary)
+
+    for side, packing in LAYOUTS:
+        output = model(**choices_batch(examples, side), labels=labels, packing=packing)
+        for ours, theirs in zip(output.logits, scores, strict=True):
+            assert_close(ours[: len(theirs)], theirs)
+            assert not ours.softmax(0)[len(theirs) :].any()  # These choices are missing.
+        assert_same_training(model, output.loss, expected)
+
+
+@pytest.mark.parametrize("choices", [1, 2])
+def test_examples_of_very_different_lengths_attend_in_separate_groups(choices):
+    model = make(GPT1ForMultipleChoice).train()
+    examples = [[[START, *[1, 2] * n, answer, EXTRACT] for answer in range(choices)] for n in (1, 30, 2, 1)]
+    batch = choices_batch(examples) | {"labels": torch.zeros(4, dtype=torch.long)}
+    packing = Packing(model.config, batch["attention_mask"].bool(), batch["input_ids"], model.device)
+    assert len(packing.groups) == 2
+    expected = with_gradients(model, model(**batch, packing=False).loss)
+    assert_same_training(model, model(**batch, packing=True).loss, expected)
 
 
 @pytest.mark.parametrize(

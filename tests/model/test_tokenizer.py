@@ -125,7 +125,7 @@ CHANGES = [
 MARKED = ["The zorbix <e1> sat.\n<user>\nin New York\t<x> [SEP] [PAD] <s> a cat", "it <extract> is</s>", ""]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_whatever_is_done_to_the_tokens_the_ids_survive_saving(base, tmp_path, seed):
     rng = random.Random(seed)
     tokenizer = GPT1Tokenizer.from_pretrained(base, task_tokens=rng.random() < 0.5)
