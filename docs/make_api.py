@@ -110,7 +110,7 @@ def _definition_section(name: str, value: Any) -> list[str]:
 
 
 def _prose(docstring: docstring_parser.Docstring) -> list[str]:
-    paragraphs = [docstring.description or ""]
+    paragraphs = [(docstring.description or "").strip()]
     if docstring.returns:
         paragraphs.append(f"Returns: {docstring.returns.description}")
     return paragraphs
