@@ -12,7 +12,7 @@ from ..data.tasks.definitions import GLUE, TASKS, get_task
 from ..loading.models import Model, as_checkpoint
 from ..loading.names import locate
 from ..loading.pretrained import load_config
-from ..model.checkpoints_gpt1 import RELEASED_MODEL
+from ..model.loading_gpt1 import RELEASED_MODEL
 from ..runs.records import read_record
 from ..support.interface import PathLike, Positive, refuse, subcommand
 from ..support.outputs import OutputFolder, claim

@@ -37,7 +37,7 @@ from ..loading.pretrained import load_tokenizer, load_weights
 from ..metrics.problems import problem_of
 from ..metrics.results import RESULTS, files_of
 from ..metrics.tfidf import compare_with_tfidf
-from ..model.checkpoints_gpt1 import RELEASED_MODEL
+from ..model.loading_gpt1 import RELEASED_MODEL
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..runs.folder import LEARNING_CURVE, open_run_folder
 from ..runs.records import find_earlier_run

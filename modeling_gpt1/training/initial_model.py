@@ -11,8 +11,8 @@ from transformers import PreTrainedModel
 
 from ..data.task_data import TaskData
 from ..loading.pretrained import load_config, load_weights
-from ..model.checkpoints_gpt1 import LINEAR_NAMES
 from ..model.configuration_gpt1 import GPT1Config
+from ..model.migration_gpt1 import LINEAR_NAMES
 from ..support.extras import import_extra
 from ..support.interface import refuse
 

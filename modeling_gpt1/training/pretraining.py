@@ -17,7 +17,7 @@ from ..loading.models import Model, as_checkpoint
 from ..loading.names import locate
 from ..loading.pretrained import load_tokenizer, load_weights
 from ..model.architecture_gpt1 import GPT1ForCausalLM
-from ..model.checkpoints_gpt1 import RELEASED_MODEL
+from ..model.loading_gpt1 import RELEASED_MODEL
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..runs.folder import LEARNING_CURVE, open_run_folder
 from ..runs.records import Record, find_earlier_run

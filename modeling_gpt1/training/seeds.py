@@ -11,7 +11,7 @@ from typing import Any
 from transformers import TrainingArguments
 
 from ..metrics.results import PREDICTIONS, RESULTS
-from ..model.checkpoints_gpt1 import MODEL_CODE, TOKENIZER_CODE, save_code
+from ..model.saving_gpt1 import MODEL_CODE, TOKENIZER_CODE, save_code
 from ..runs.checkpoints import MODEL_FILES
 from ..runs.folder import LEARNING_CURVE
 from ..runs.records import Record, read_saved_run
