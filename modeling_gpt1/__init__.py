@@ -14,8 +14,8 @@ from .model.architecture_gpt1 import (
     GPT1Model,
     GPT1PreTrainedModel,
 )
-from .model.checkpoints_gpt1 import RELEASED_MODEL
 from .model.configuration_gpt1 import GPT1Config
+from .model.loading_gpt1 import RELEASED_MODEL
 from .model.tokenization_gpt1 import GPT1Tokenizer
 
 __all__ = [

@@ -17,7 +17,7 @@ from benchmarks.gpu_setup import MODELS, Setup, our_loss, random_batch
 from benchmarks.gpu_timing import CONTENDERS, Peer, distinct_tokens
 from modeling_gpt1.model import kernels_gpt1 as kernels
 
-from .model.stand_ins import Cards, play_flash_attention
+from .model.stand_ins import FakeGPUs, play_flash_attention
 from .tiny import ROOT, read_json
 
 FLAGS = ["--device", "cpu", "--size", "tiny", "--steps", "1"]
@@ -44,7 +44,7 @@ def test_the_command_needs_only_torch_transformers_and_accelerate(tmp_path):
 
 def test_a_fault_fails_the_command_and_the_rest_still_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(gpu, "CHECKS", [gpu_checks.equals_the_cpu, gpu_checks.attention_is_fused])
-    monkeypatch.setattr("modeling_gpt1.model.layout_gpt1.Packing.pack", lambda *_: 1 / 0)
+    monkeypatch.setattr("modeling_gpt1.model.packing_gpt1.Packing.pack", lambda *_: 1 / 0)
     assert gpu.main([*FLAGS, "--output_dir", str(tmp_path)]) == 1
     assert "FAILED. error: ZeroDivisionError" in capsys.readouterr().out
     assert read_json(tmp_path / "gpu.json")["speed"]["pretraining"]["modeling_gpt1"]["tokens_per_second"] > 0
@@ -69,7 +69,7 @@ def test_unfused_attention_is_found():
 @pytest.mark.filterwarnings("ignore:.*Disabling")  # autocast, for want of CUDA
 def test_the_checks_that_need_cuda_run_on_stand_ins(monkeypatch):
     calls = play_flash_attention(monkeypatch)
-    cards = Cards()
+    cards = FakeGPUs()
     setup = replace(TINY, device="cuda")
 
     def set_sync_debug_mode(mode):

@@ -12,7 +12,6 @@ from ..data.tasks.definitions import GLUE
 from ..support.outputs import OutputFolder
 
 ReportRow = dict[str, Any]  # It maps each column's heading to its value.
-Row = ReportRow  # MOVED: analysis.report.ReportRow
 
 # An underscore between two letters or digits is no markup, which keeps `macro_f1` readable in a terminal.
 _MARKUP = re.compile(r"[|\\<\[`*&~]|(?<![^\W_])_|_(?![^\W_])")

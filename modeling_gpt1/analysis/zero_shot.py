@@ -9,7 +9,7 @@ from ..inference.evaluation import check_no_run
 from ..loading.models import Model, load_language_model
 from ..loading.names import is_name, locate
 from ..metrics.results import RESULTS
-from ..model.checkpoints_gpt1 import RELEASED_MODEL
+from ..model.loading_gpt1 import RELEASED_MODEL
 from ..runs.checkpoints import list_checkpoints, step_of
 from ..support.files import read_json
 from ..support.interface import PathLike, Positive, subcommand
@@ -70,9 +70,6 @@ def _report_folder(output_dir: PathLike | None) -> Iterator[OutputFolder | None]
     files = [*report_files(_REPORT_NAME), RESULTS]
     with claim(output_dir) as folder:
         check_no_run(folder)
-        has_whole_report = len(folder.find(*files)) == len(files)
-        if has_whole_report:
-            folder.adopt(*files)
         folder.check(*files)
         yield folder
 

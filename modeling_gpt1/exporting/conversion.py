@@ -8,7 +8,8 @@ from ..loading.names import locate
 from ..loading.pretrained import load_tokenizer, load_weights
 from ..model import architecture_gpt1
 from ..model.architecture_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice
-from ..model.checkpoints_gpt1 import HEAD_NAMES, RELEASED_MODEL
+from ..model.loading_gpt1 import RELEASED_MODEL
+from ..model.migration_gpt1 import HEAD_NAMES
 from ..model.tokenization_gpt1 import TASK_TOKENS, GPT1Tokenizer
 from ..support.interface import PathLike, subcommand
 from ..support.outputs import claim

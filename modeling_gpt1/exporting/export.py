@@ -12,7 +12,7 @@ from ..loading.models import Model, as_checkpoint
 from ..loading.pretrained import load_config, load_tokenizer, load_weights
 from ..model import architecture_gpt1
 from ..model.architecture_gpt1 import GPT1ForCausalLM, GPT1Model, GPT1TaskModel
-from ..model.checkpoints_gpt1 import RELEASED_MODEL
+from ..model.loading_gpt1 import RELEASED_MODEL
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..support.extras import import_extra
 from ..support.interface import PathLike, refuse, subcommand

@@ -10,7 +10,7 @@ from transformers import OpenAIGPTConfig, OpenAIGPTLMHeadModel, TokenizersBacken
 
 from ..loading.pretrained import load_config, load_tokenizer, load_weights
 from ..model.architecture_gpt1 import GPT1ForCausalLM
-from ..model.checkpoints_gpt1 import CONFIG_NAMES, LINEAR_NAMES, NORM_NAMES
+from ..model.migration_gpt1 import CONFIG_NAMES, LINEAR_NAMES, NORM_NAMES
 from ..model.tokenization_gpt1 import TASK_TOKENS, GPT1Tokenizer
 
 # Each key is a part of a weight's name in OpenAIGPT, and its value is the same part in ours.

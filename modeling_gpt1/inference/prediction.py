@@ -28,9 +28,7 @@ from ..loading.models import Model
 from ..support.interface import PathLike, Positive, pick, refuse, subcommand
 from ..support.outputs import check_output_file, is_first_process, note_output_file
 from .head import Head
-
-# MOVED: _ROWS_PER_CHUNK is in inference.predictor, where tests/cli/test_fine_tuning.py must patch it.
-from .predictor import _ROWS_PER_CHUNK, Predictor  # noqa: F401
+from .predictor import Predictor
 
 
 @subcommand(ColumnOptions, TableOptions, batch_size="per_device_eval_batch_size")

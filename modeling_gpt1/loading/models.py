@@ -18,10 +18,6 @@ from ..model.architecture_gpt1 import GPT1ForCausalLM
 from ..model.configuration_gpt1 import GPT1Config
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from .adapters import adapter_base, load_adapted_head, load_adapted_language_model
-
-# MOVED: import check_files and naming_damage from loading.damage, is_name and locate from loading.names, and
-# load_config, load_tokenizer and load_weights from loading.pretrained. Calls are unchanged. Then delete the next line.
-from .damage import check_files, naming_damage  # noqa: F401
 from .engines import Engine, is_export, open_export
 from .names import is_name, locate
 from .pretrained import TASK_HEADS, load_config, load_tokenizer, load_weights, saved_head_class

@@ -7,8 +7,7 @@ import numpy as np
 from datasets import Features, Value
 from transformers import EvalPrediction
 
-# MOVED: expected_calibration_error is in metrics.scorers. Then import only SCORERS here.
-from .scorers import SCORERS, expected_calibration_error  # noqa: F401
+from .scorers import SCORERS
 
 
 class PaperMetric(evaluate.Metric):

@@ -9,12 +9,10 @@ import pyarrow as pa
 import torch
 
 from ..data.tables import Row, write_table
-from ..data.task_data import TEXT_ROLES, TaskData
-from ..data.transformations import ONE_CLASS, SCORES
+from ..data.task_data import TaskData
+from ..data.transformations import ONE_CLASS, SCORES, TEXT_ROLES
 from ..support.outputs import LEDGER, LOCK, OutputFolder
 from .plots import plot_confusion, plot_scores
-
-# MOVED: import problem_of from metrics.problems. The next line stays, since this file uses it too.
 from .problems import problem_of
 from .split_scores import prefix_of
 from .submissions import submission_name, write_submission

@@ -191,7 +191,7 @@ def build_decoder(added: Collection[str] = ()) -> decoders.Decoder:
         # No space follows an opening quote, or ends the text.
         r'(?<![^ \n(])"\K | \z': "",
     }
-    steps = []
+    steps: list[decoders.Decoder] = []
     if added:
         any_added = "|".join(re.escape(token) for token in sorted(added))
         steps.append(decoders.Replace(Regex(rf"\A(?:{any_added})\z\K"), END_OF_WORD))

@@ -108,6 +108,7 @@ def _migrate_from_before_format_3(record: dict[str, Any]) -> None:
         ignored_flags=ignored_flags,
         split_covers_every_class=False,
         split_follows_data_seed=False,
+        allows_any_accelerator_config=True,
     )
 
 

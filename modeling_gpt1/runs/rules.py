@@ -20,6 +20,7 @@ class Rules:
         split_covers_every_class: A rare class gets a validation row too.
         split_follows_data_seed: `data_seed` chooses the validation rows, and not only the order of training.
         keeps_checkpoints: A finished run keeps its checkpoints without being asked to.
+        allows_any_accelerator_config: `accelerator_config` may change which rows an update has.
     """
 
     default_recipe: Literal["paper"] | None = None
@@ -30,6 +31,7 @@ class Rules:
     split_covers_every_class: bool = True
     split_follows_data_seed: bool = True
     keeps_checkpoints: bool = False
+    allows_any_accelerator_config: bool = False
 
     @classmethod
     def of(cls, record: Mapping[str, Any] | None) -> "Rules":

@@ -9,7 +9,7 @@ from transformers import pipeline
 
 from ..inference.generation import generate
 from ..loading.models import Model, as_checkpoint
-from ..model.checkpoints_gpt1 import RELEASED_MODEL
+from ..model.loading_gpt1 import RELEASED_MODEL
 from ..support.interface import PathLike, subcommand
 from ..support.outputs import output_path
 from ..training.finetuning import finetune

@@ -145,7 +145,6 @@ def check_arguments(args: TrainingArguments, flags: Mapping[str, Any]) -> None:
     """Check the arguments that were built from the user's flags."""
     if args.fp16 and args.use_cpu:
         raise ValueError("--fp16 would have no effect: it needs a GPU. Leave it out, or use --bf16 on a CPU.")
-    _check_accelerator_config(args)
     for requirement in _REQUIREMENTS:
         given = [name for name in requirement.flags if flags.get(name)]
         if given and not requirement.is_met(args):
@@ -195,7 +194,8 @@ def _check_supported(name: str, value: Any, default: Any) -> None:
         raise ValueError(f"--{name} cannot be turned off: a run always trains, and is then validated. Leave it out.")
 
 
-def _check_accelerator_config(args: TrainingArguments) -> None:
+def check_accelerator_config(args: TrainingArguments) -> None:
+    """Raise for the settings of Accelerate that would change which rows an update has."""
     config = args.accelerator_config
     changes_batch = config.split_batches or "num_steps" in (config.gradient_accumulation_kwargs or {})
     changes_order = config.dispatch_batches or not config.even_batches or not config.use_seedable_sampler

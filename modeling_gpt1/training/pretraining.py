@@ -33,9 +33,6 @@ from .plots import plot_learning_curve
 from .recording import digest_vocabulary, digest_weights, hub_id, make_record
 from .run import Run
 from .run_arguments import make_arguments
-
-# MOVED: train_tokenizer is in training.tokenizer_training. Calls do not change.
-from .tokenizer_training import train_tokenizer  # noqa: F401
 from .trainer import GPT1Trainer
 
 logger = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from ..runs.records import Record, first_world_size
 from ..runs.rules import Rules
-from .argument_checks import check_arguments, check_flags
+from .argument_checks import check_accelerator_config, check_arguments, check_flags
 from .arguments import FinetuningArguments, PretrainingArguments
 from .sharding import load_models_whole
 
@@ -52,6 +52,8 @@ def make_arguments(
         raise
     load_models_whole(args)
     check_arguments(args, flags)
+    if not rules.allows_any_accelerator_config:
+        check_accelerator_config(args)
     return args
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..model.architecture_gpt1 import GPT1ForSequenceClassification, GPT1TaskModel
-from ..model.layout_gpt1 import IGNORED
+from ..model.loss_gpt1 import IGNORED
 from .arguments import FastArguments
 from .optimizers import make_muon
 from .sharding import prepare_sharding

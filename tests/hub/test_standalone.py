@@ -36,8 +36,6 @@ def test_trainers_checkpoints_hold_the_code_and_a_complete_auto_map(classifier):
     folder = next(classifier.glob("checkpoint-*"))
     assert read_json(folder / "config.json")["auto_map"].keys() == AUTO_CLASSES.keys()
     sources = list((ROOT / "modeling_gpt1/model").glob("*_gpt1.py"))
-    # MOVED: delete this line with the shims checkpoints_gpt1.py and layout_gpt1.py.
-    sources = [path for path in sources if path.stem not in ("checkpoints_gpt1", "layout_gpt1")]
     assert {path.name for path in folder.glob("*.py")} == {path.name for path in sources}
     assert all((folder / path.name).read_text().startswith(path.read_text()) for path in sources)
 

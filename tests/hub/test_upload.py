@@ -12,7 +12,7 @@ from transformers import (
 )
 
 import modeling_gpt1
-from modeling_gpt1.model.checkpoints_gpt1 import MODEL_CODE, TOKENIZER_CODE, code_files
+from modeling_gpt1.model.saving_gpt1 import MODEL_CODE, TOKENIZER_CODE, code_files
 
 from ..tiny import tickets, weights
 from .server import TOKEN

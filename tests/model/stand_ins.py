@@ -137,6 +137,3 @@ def play_flash_attention(patch):
     patch.setattr(library, "_lazy_imports", lambda *_, **__: functions)
     patch.setattr(library, "_loaded_implementation", None)
     return calls
-
-
-Cards = FakeGPUs  # MOVED: FakeGPUs, in this module. tests/test_gpu_benchmark.py imports the old name.

@@ -96,8 +96,8 @@ def test_a_command_replaces_its_own_files_unless_they_were_edited(command, comma
     assert edited.read_text() == "my notes"
 
 
-@pytest.mark.parametrize("command", ["zero-shot", "reproduce"])
-def test_a_folder_from_before_the_ledger_is_still_ours(command, commands, finished, gpt1):
+def test_a_folder_of_runs_from_before_the_ledger_is_still_ours(commands, finished, gpt1):
+    command = "reproduce"
     folder = finished(command)
     printed = gpt1(command, **commands[command], output_dir=folder)
     for path in [*folder.rglob(".*"), *folder.rglob("*.csv")]:

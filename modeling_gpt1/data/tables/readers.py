@@ -14,7 +14,6 @@ from .csv_files import CsvTable
 from .excel_files import ExcelTable
 from .json_files import JsonTable
 from .table import FileTable, Table, TableOptions
-from .table import Row as Row  # MOVED: import Row, Table, TableOptions and open_table from data.tables
 from .text_files import format_suffix, full_suffix, is_compressed
 from .typed_tables import DatasetTable, FrameTable, HubTable, ListTable, ParquetTable
 
@@ -119,6 +118,3 @@ def check_options_apply(options: TableOptions, tables: Iterable[Table]) -> None:
         if not any(table.takes(option) for table in tables):
             names = " or ".join(dict.fromkeys(table.name for table in tables))
             raise ValueError(f"--{option} does not apply to {names or 'a run that reads no table'}. Leave it out.")
-
-
-check_heeded = check_options_apply  # MOVED: data.tables.check_options_apply, with the same arguments
