@@ -13,7 +13,7 @@ from ..loading.models import Model, as_checkpoint
 from ..loading.names import locate
 from ..loading.pretrained import load_config
 from ..model.loading_gpt1 import RELEASED_MODEL
-from ..runs.migrations import adopt_run_files
+from ..runs.migrations import adopt_reports
 from ..runs.records import read_record
 from ..support.interface import PathLike, Positive, refuse, subcommand
 from ..support.outputs import OutputFolder, claim
@@ -246,7 +246,7 @@ def _open_experiment(
     with as_checkpoint(options.model) as checkpoint, claim(output_dir) as folder:
         if _holds_runs(folder):
             for name in _REPORTS:
-                adopt_run_files(folder, list(report_files(name)))
+                adopt_reports(folder, report_files(name))
         folder.check(*report_files(report))
 
         jobs = {}

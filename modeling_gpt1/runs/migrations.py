@@ -120,6 +120,11 @@ def adopt_run_files(folder: OutputFolder, patterns: list[str]) -> None:
     folder.adopt(*(pattern for pattern in patterns if not pattern.endswith((".csv", ".md"))))
 
 
+def adopt_reports(folder: OutputFolder, names: list[str]) -> None:
+    """Take the reports beside an experiment's runs for ours if its folder has no ledger, as in formats 1 and 2."""
+    folder.adopt(*names)
+
+
 def outdated_checkpoint_files(checkpoint: Path) -> tuple[str, ...]:
     """Return the names of the files that an earlier release wrote into this checkpoint, and today's does not."""
     is_format_1 = (checkpoint / "text_rules.py").exists()

@@ -66,6 +66,12 @@ def test_format_1s_data_seed_does_not_choose_the_validation_rows(tmp_path):
     assert read_json(run / "run.json")["settings"]["validation data"] == stored_rows
 
 
+def test_format_1_resumes_with_an_accelerator_config_that_a_new_run_may_not_have(tmp_path):
+    run = copy_run(FORMAT_1 / "run", tmp_path)
+    finetune(FORMAT_1, run, accelerator_config='{"split_batches": true}')
+    assert_expected_outputs(run / "checkpoint-8", FORMAT_1, "run")
+
+
 def test_format_1_resumes_without_a_recorded_flag_that_is_now_refused(gpt1, tmp_path):
     run = copy_run(FORMAT_1 / "run", tmp_path, lr_scheduler_type="constant", warmup_steps=5)
     flags = finetune_flags(FORMAT_1, run, lr_scheduler_type="constant")
