@@ -29,7 +29,8 @@ def find_real_tokens(config: GPT1Config, ids: Tensor) -> Tensor:
     is_extract = is_token(ids, config.eos_token_id)
     follows_word = F.pad(is_not_pad & ~is_extract, (1, 0))[:, :-1]
     is_framed = is_token(ids, config.bos_token_id).any(dim=-1, keepdim=True)
-    return torch.where(is_framed & is_extract, follows_word, is_not_pad)
+    may_be_padding = is_framed & is_extract
+    return (is_not_pad & ~may_be_padding) | (may_be_padding & follows_word)
 
 
 class Frame(NamedTuple):
