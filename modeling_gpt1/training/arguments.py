@@ -3,8 +3,11 @@
 A checkpoint's `training_args.bin` pickles one of these classes, so they must keep their module and names.
 """
 
+import json
 import math
+import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
@@ -38,6 +41,19 @@ def _switch(help: str) -> Any:
     return field(default=None, metadata={"help": help, "nargs": "?", "const": True})
 
 
+def _sets_non_blocking(accelerator_config: Any) -> bool:
+    """Tell whether the user's settings for Accelerate have `non_blocking`. An `AcceleratorConfig` always does."""
+    if accelerator_config is None:
+        return False
+    if isinstance(accelerator_config, str) and accelerator_config.startswith("{"):
+        return "non_blocking" in json.loads(accelerator_config)
+    if isinstance(accelerator_config, (str, os.PathLike)):
+        return "non_blocking" in json.loads(Path(accelerator_config).read_bytes())
+    if isinstance(accelerator_config, dict):
+        return "non_blocking" in accelerator_config
+    return True
+
+
 @dataclass
 class _PaperArguments(TrainingArguments):
     """Holds what all recipes share. Adam's settings and gradient clipping keep transformers' defaults."""
@@ -58,6 +74,7 @@ class _PaperArguments(TrainingArguments):
     bf16: bool | None = _switch("Default: on a GPU that has it.")
     fp16: bool | None = _switch("Default: on a GPU that lacks bf16.")
     tf32: bool | None = _switch("Default: on a GPU that has it.")
+    cuda_graphs: bool | None = _switch("Replay CUDA graphs in fine-tuning. Default: wherever they can be used.")
     ddp_find_unused_parameters: bool | None = _override("ddp_find_unused_parameters", False)
 
     save_total_limit: int | None = _override("save_total_limit", 2)
@@ -71,11 +88,17 @@ class _PaperArguments(TrainingArguments):
             self.use_cpu = True
         if self.hub_private_repo is None:
             self.hub_private_repo = True
+        if self.cuda_graphs and not self._on_cuda:
+            raise ValueError("--cuda_graphs needs a GPU with CUDA. Leave it out.")
         self._choose_precision()
         self._remember_given_batch()
+        given_accelerator_config = self.accelerator_config
 
         super().__post_init__()
 
+        if self._on_cuda and self.dataloader_pin_memory and not _sets_non_blocking(given_accelerator_config):
+            # The host need not wait while a batch is copied from pinned memory to the GPU.
+            self.accelerator_config.non_blocking = True
         # Our flags take precedence over the launcher's setting.
         self.mixed_precision = self._precision_name()
         devices.check_processes_joined(self)
@@ -265,6 +288,8 @@ class PretrainingArguments(_PaperArguments):
     prediction_loss_only: bool = _override("prediction_loss_only", True)
 
     def __post_init__(self) -> None:
+        if self.cuda_graphs:
+            raise ValueError("--cuda_graphs is for fine-tuning. Pre-training uses --torch_compile. Leave it out.")
         self._has_default_warmup = self.warmup_steps is None
         if self._has_default_warmup:
             self.warmup_steps = _PAPER_WARMUP_STEPS

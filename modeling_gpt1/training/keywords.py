@@ -45,6 +45,7 @@ class TrainingKeywords(TypedDict, total=False, extra_items=Any):  # type: ignore
 
 class FinetuneKeywords(LabelKeywords, TrainingKeywords, total=False):
     dataset_config: str | None
+    cuda_graphs: bool | None
 
 
 class PretrainKeywords(CorpusKeywords, TrainingKeywords, total=False):

@@ -1,8 +1,9 @@
 import pytest
 from datasets import Dataset
+from transformers.trainer_pt_utils import AcceleratorConfig
 
 from modeling_gpt1.data.corpus.blocks import Corpus
-from modeling_gpt1.training import FinetuningArguments, PretrainingArguments
+from modeling_gpt1.training import FinetuningArguments, PretrainingArguments, devices
 
 
 def split(args):
@@ -44,3 +45,34 @@ def test_given_batch_sizes_are_kept(given, expected, tmp_path):
 def test_a_batch_that_does_not_split_is_refused(tmp_path):
     with pytest.raises(ValueError, match="does not split"):
         FinetuningArguments(tmp_path, gradient_accumulation_steps=5)
+
+
+def test_cuda_graphs_are_refused_without_cuda_and_in_pre_training(tmp_path, monkeypatch):
+    assert FinetuningArguments(tmp_path, use_cpu=True).cuda_graphs is None
+    assert FinetuningArguments(tmp_path, use_cpu=True, cuda_graphs=False).cuda_graphs is False
+    with pytest.raises(ValueError, match="--cuda_graphs needs a GPU"):
+        FinetuningArguments(tmp_path, use_cpu=True, cuda_graphs=True)
+
+    monkeypatch.setattr(PretrainingArguments, "_on_cuda", True)
+    with pytest.raises(ValueError, match="--cuda_graphs is for fine-tuning"):
+        PretrainingArguments(tmp_path, use_cpu=True, cuda_graphs=True)
+
+
+def test_a_gpu_gets_its_batches_without_blocking_unless_the_user_says_otherwise(tmp_path, monkeypatch):
+    def is_non_blocking(**given):
+        args = FinetuningArguments(tmp_path, bf16=False, tf32=False, **given)
+        return args.accelerator_config.non_blocking
+
+    assert not is_non_blocking(use_cpu=True)
+
+    monkeypatch.setattr(FinetuningArguments, "_on_cuda", True)
+    monkeypatch.setattr(devices, "gpu_has_bf16", lambda: False)
+    monkeypatch.setattr(devices, "has_accelerator", lambda: True)
+    assert is_non_blocking()
+    assert is_non_blocking(accelerator_config={"even_batches": True})
+    assert not is_non_blocking(dataloader_pin_memory=False)
+
+    file = tmp_path / "accelerator.json"
+    file.write_text('{"non_blocking": false}')
+    for config in ({"non_blocking": False}, file.read_text(), str(file), AcceleratorConfig(non_blocking=False)):
+        assert not is_non_blocking(accelerator_config=config)
