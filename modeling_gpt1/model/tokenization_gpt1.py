@@ -68,7 +68,7 @@ class _Template(NamedTuple):
 class GPT1Tokenizer(SavesOwnCode, TokenizersBackend):
     """Turns text into the ids that GPT-1 was trained on.
 
-    A pair is always framed as `<start> a <delim> b <extract>`.
+    A pair is always framed as `<start> a <delim> b <extract>`. `cls_token` is `<extract>` too, unless you set it.
 
     Args:
         task_tokens: Frame a single text too, as `<start> text <extract>`, and read a text that spells one of
@@ -202,6 +202,13 @@ class GPT1Tokenizer(SavesOwnCode, TokenizersBackend):
         return super().apply_chat_template(*args, tokenizer_kwargs=tokenizer_kwargs, **kwargs)
 
     # Following the user's changes to the tokens
+
+    def __getattr__(self, name: str) -> Any:
+        # Scripts look for the token that has read the whole input under BERT's name. Here it ends the frame.
+        asks_for_cls = name in ("cls_token", "cls_token_id") and self._is_initialized
+        if asks_for_cls and "cls_token" not in self.special_tokens_map:
+            name = name.replace("cls", "eos")
+        return super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)

@@ -55,6 +55,21 @@ def test_a_pair_is_always_framed_and_a_single_text_only_on_request(tokenizer, fr
         assert each.convert_ids_to_tokens(each("a", "").input_ids) == ["<start>", "a</w>", "<delim>", "<extract>"]
 
 
+@pytest.mark.parametrize("folder", [None, *(f"format-{number}/classifier" for number in range(1, 5))])
+def test_the_cls_token_is_the_one_that_ends_the_frame(tokenizer, folder):
+    tokenizer = GPT1Tokenizer.from_pretrained(FOLDER / folder) if folder else tokenizer
+    ids = tokenizer("who sat?", "the cat").input_ids
+    assert (tokenizer.cls_token, ids.index(tokenizer.cls_token_id)) == ("<extract>", len(ids) - 1)
+
+
+def test_the_cls_token_follows_the_eos_token_until_it_is_set(tokenizer, tmp_path):
+    tokenizer = reloaded(tokenizer, tmp_path)
+    tokenizer.add_special_tokens({"eos_token": "</s>"})
+    assert tokenizer.cls_token_id == tokenizer.encode("a", "b")[-1]
+    tokenizer.add_special_tokens({"cls_token": "[CLS]"})
+    assert reloaded(tokenizer, tmp_path).cls_token == "[CLS]"
+
+
 def test_a_text_that_spells_a_task_token_stays_text(tokenizer, framing):
     ids = framing("it costs $5", "it is <delim> cheap").input_ids
     assert [ids.count(i) for i in (framing.bos_token_id, framing.sep_token_id, framing.eos_token_id)] == [1, 1, 1]
