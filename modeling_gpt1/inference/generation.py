@@ -16,7 +16,7 @@ from ..model.loading_gpt1 import RELEASED_MODEL
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..support.interface import Positive, refuse, subcommand
 from .decoding import CachedDecoder, Sampling, all_ended, decode, is_plain
-from .running import evaluating, input_device
+from .running import evaluating, input_device, seeded
 
 logger = logging.getLogger(__name__)
 
@@ -86,9 +86,7 @@ def generate(
     if on_text:
         streamer = _Streamer(tokenizer, on_text)
         on_text(beginning)
-    with evaluating(language_model), torch.random.fork_rng(enabled=seed is not None):
-        if seed is not None:
-            torch.manual_seed(seed)
+    with evaluating(language_model), seeded(seed, input_device(language_model)):
         continuations = _continue(language_model, prompts, max_new_tokens, sampling, streamer)
     if streamer:
         streamer.flush()
@@ -179,7 +177,9 @@ def _fill_window(model: Any, window: Tensor, room: int, sampling: Sampling, stre
 
 def _end_tokens(model: Any) -> Tensor:
     eos_token_id = model.generation_config.eos_token_id
-    return torch.tensor([] if eos_token_id is None else eos_token_id, device=input_device(model))
+    end_tokens = [] if eos_token_id is None else eos_token_id
+    # An empty list would become floats, and `torch.isin` on MPS needs the dtype of the ids.
+    return torch.tensor(end_tokens, dtype=torch.long, device=input_device(model))
 
 
 class _Streamer(TextStreamer):

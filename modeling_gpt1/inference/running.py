@@ -1,4 +1,4 @@
-"""What every use of a loaded model needs: no dropout, and its inputs on the right device."""
+"""What every use of a loaded model needs: no dropout, its inputs on the right device, and perhaps a seed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,3 +25,21 @@ def input_device(model: Any) -> torch.device:
     if model.device.type == "meta":  # The weights are offloaded, and Accelerate moves the inputs itself.
         return torch.device("cpu")
     return model.device
+
+
+@contextmanager
+def seeded(seed: int | None, device: torch.device) -> Iterator[None]:
+    """Seed the random numbers of the CPU and of one device, and afterwards give both their states back.
+
+    `torch.manual_seed` would seed every GPU, and `fork_rng` by itself would start CUDA on each of them.
+    """
+    if seed is None:
+        yield
+        return
+    gpus = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(gpus, device_type=device.type):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            state = torch.Generator(gpu).manual_seed(seed).get_state()
+            torch.get_device_module(gpu).set_rng_state(state, gpu)
+        yield
