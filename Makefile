@@ -3,7 +3,7 @@ BIN := .venv/bin
 QUIET := --quiet --disable-pip-version-check
 INSTALL := $(BIN)/pip install $(QUIET) --constraint constraints.txt
 
-.PHONY: demo test test-gpu test-oldest bench bench-serving format
+.PHONY: demo test test-oldest bench bench-serving format
 
 demo: .venv/.package
 	$(BIN)/gpt1 demo
@@ -12,14 +12,9 @@ test: .venv/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	CUDA_VISIBLE_DEVICES= $(BIN)/pytest --numprocesses 2
-
-# Apart, since the others expect a CPU's exact results, and start more processes than there may be cards.
-test-gpu: .venv/.dev
-	$(BIN)/pytest -m gpu
+	$(BIN)/pytest --numprocesses 2
 
 # The same code on the oldest releases that setup.py allows. Then what a checkpoint carries, on a still older one.
-test-oldest: export CUDA_VISIBLE_DEVICES=
 test-oldest: .venv-oldest/.installed
 	.venv-oldest/bin/pytest --numprocesses 2 --ignore tests/ecosystem --ignore tests/test_benchmark.py --ignore tests/cli/test_flags.py
 	PYTHONPATH="$(CURDIR)/.venv-oldest/standalone" .venv-oldest/bin/pytest --numprocesses 2 tests/model tests/hub/test_standalone.py

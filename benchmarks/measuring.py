@@ -32,9 +32,10 @@ class Sample(NamedTuple):
     generated: list[int] | None
 
 
-def own_process() -> ProcessPoolExecutor:
+def own_process(device: str) -> ProcessPoolExecutor:
     """Start a process for one contender, so that the peak memory is its own."""
-    context = multiprocessing.get_context("forkserver")
+    # An import in the fork server may start CUDA, which does not survive a fork.
+    context = multiprocessing.get_context("forkserver" if device == "cpu" else "spawn")
     context.set_forkserver_preload([__name__])
     return ProcessPoolExecutor(max_workers=1, mp_context=context, initializer=_silence_transformers)
 

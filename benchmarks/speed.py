@@ -136,7 +136,7 @@ def take_turns(
 ) -> dict[str, list[Sample]]:
     """Run each batch on every contender in turn, so that a slow moment affects all alike."""
     with ExitStack() as stack:
-        processes = {contender: stack.enter_context(own_process()) for contender in CONTENDERS}
+        processes = {contender: stack.enter_context(own_process(device)) for contender in CONTENDERS}
 
         def run(contender: str, batch: list[Example]) -> Sample:
             future = processes[contender].submit(run_step, contender, source, workload, device, batch)

@@ -2,8 +2,11 @@ import gc
 import json
 import logging
 import os
+from contextlib import nullcontext
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from more, and several processes share the cores
+# A run on a GPU switches TF32 on for the rest of its process. With this, fp32 means fp32 in every later test.
+os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
 
 import pytest
 import torch
@@ -14,13 +17,38 @@ from modeling_gpt1.cli.main import main
 from modeling_gpt1.data.corpus.vocabulary import train_tokenizer
 
 from .downloads import write_downloads
+from .machines import STAND_INS, only_the_cpu, stand_in_gpu
 from .tiny import NO_DROPOUT, SHAPE, make, sentences, write_csv
+
+# CUDA reads CUDA_VISIBLE_DEVICES only once. So this must come before any test that hides the GPU.
+HAS_CUDA = torch.cuda.is_available()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--stand-in", choices=STAND_INS, help="run the tests as on a machine with this kind of GPU")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cpu: sees no GPU, because it needs a CPU's exact results or its processes")
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        if item.get_closest_marker("gpu") and not HAS_CUDA:
             item.add_marker(pytest.mark.skip(reason="there is no CUDA device"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Choose a test's devices. Unlike a fixture, this also covers the shared fixtures that the test sets up."""
+    stand_in = item.config.getoption("--stand-in")
+    machine = nullcontext()
+    if item.get_closest_marker("cpu"):
+        machine = only_the_cpu()
+    elif stand_in:
+        machine = stand_in_gpu(stand_in)
+    with machine:
+        return (yield)
 
 
 def pytest_collection_finish():

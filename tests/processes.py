@@ -1,4 +1,7 @@
-"""Runs functions in real processes, which are forked from a server that has done the slow imports once."""
+"""Runs functions in real processes, which are forked from a server that has done the slow imports once.
+
+The processes see only the CPU. There may be more of them than there are GPUs, and CUDA does not survive a fork.
+"""
 
 import gc
 import multiprocessing
@@ -6,6 +9,8 @@ import os
 import socket
 
 from matplotlib.figure import Figure
+
+from .machines import only_the_cpu
 
 _TIMEOUT = 120  # seconds
 
@@ -33,8 +38,9 @@ def run_processes(count, function, *args):
             environment.update(_torchrun_environment(rank, count, port))
         processes.append(context.Process(target=_enter, args=(environment, function, args)))
 
-    for process in processes:
-        process.start()
+    with only_the_cpu():  # The first process also starts the server.
+        for process in processes:
+            process.start()
     for process in processes:
         process.join(_TIMEOUT)
         process.kill()
@@ -67,4 +73,5 @@ def _enter(environment, function, args):
     gc.freeze()  # Trainer collects garbage, and would walk through every imported library each time.
     Figure.draw = draw_nothing
     os.environ.update(environment)
-    function(*args)
+    with only_the_cpu():
+        function(*args)
