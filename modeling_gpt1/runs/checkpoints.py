@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..loading.damage import check_files
+from ..support.files import read_json
 from .migrations import outdated_checkpoint_files
 
 TRAINER_STATE = "trainer_state.json"
@@ -43,6 +44,11 @@ def list_checkpoints(folder: str | os.PathLike[str]) -> list[Path]:
 def complete_checkpoints(folder: Path) -> list[Path]:
     """Return the checkpoints that were saved to the end, oldest first. Any other folder may be the user's."""
     return [path for path in list_checkpoints(folder) if is_complete(path)]
+
+
+def checkpoint_path(folder: Path, step: int) -> Path:
+    """Return where Trainer saves the checkpoint of this update."""
+    return folder / f"checkpoint-{step}"
 
 
 def step_of(checkpoint: str | os.PathLike[str]) -> int:
@@ -124,6 +130,7 @@ def _trainers_files(checkpoint: Path) -> list[str]:
     readme = checkpoint / "README.md"
     if readme.is_file() and b"library_name: peft" in readme.read_bytes():
         patterns.append(readme.name)
+    patterns.append(_temporary_mark(checkpoint).name)  # It goes last, so that a half-removed checkpoint has it.
     return patterns
 
 
@@ -136,3 +143,29 @@ def remove_oldest(folder: Path, limit: int | None, keep: Collection[str]) -> Non
     removable = [path for path in saved if path.name not in keep]
     for path in removable[:excess]:
         remove_checkpoint(path)
+
+
+def begin_temporary(checkpoint: Path) -> None:
+    """Make a folder for a checkpoint, and mark it as one that `remove_leftovers` may remove."""
+    remove_checkpoint(checkpoint)  # A killed attempt may have left part of one.
+    checkpoint.mkdir(exist_ok=True)
+    _temporary_mark(checkpoint).touch()
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Remove the temporary checkpoints that cannot resume, unless one that can has its best weights there."""
+    complete = complete_checkpoints(folder)
+    needed = {path.name for path in complete}
+    for path in complete:
+        best = read_json(path / TRAINER_STATE).get("best_model_checkpoint")
+        if best:
+            needed.add(Path(best).name)
+
+    for path in list_checkpoints(folder):
+        if path.name not in needed and _temporary_mark(path).exists():
+            remove_checkpoint(path)
+
+
+def _temporary_mark(checkpoint: Path) -> Path:
+    # The mark has the folder's name, so that it does not apply to a copy that the user has made.
+    return checkpoint / f".temporary-{checkpoint.name}"

@@ -192,8 +192,9 @@ class _PaperArguments(TrainingArguments):
 class FinetuningArguments(_PaperArguments):
     """Fine-tunes as the paper does: 3 epochs in batches of 32, at a learning rate of 6.25e-5.
 
-    The learning rate warms up over 0.2% of training, and then decays linearly. The model is validated and
-    saved after each epoch, and the best is kept.
+    The learning rate warms up over 0.2% of training, and then decays linearly. The model is validated after
+    each epoch, and the best is kept. `Trainer` saves each validated model. `finetune` saves every five minutes
+    instead, unless it is given a setting for checkpoints.
     """
 
     paper_batch_size: ClassVar[int] = 32

@@ -7,7 +7,7 @@ from typing import Any
 
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from ..runs.checkpoints import remove_oldest
+from ..runs.checkpoints import checkpoint_path, remove_leftovers, remove_oldest
 
 logger = logging.getLogger(__name__)
 
@@ -34,20 +34,28 @@ class CheckpointKeeper(TrainerCallback):
             state.best_global_step = None
 
     def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        # The older checkpoints are needed until every process has written its part of this one.
+        args.distributed_state.wait_for_everyone()
         if not args.should_save:
             return
-        latest = self.folder / f"checkpoint-{state.global_step}"
-        adapter = latest / "adapter_model.safetensors"
-        if adapter.exists():
-            # PEFT saves no config.json, which has the labels, and lets only the owner read the weights.
-            kwargs["model"].config.to_json_file(latest / "config.json")
-            shutil.copymode(latest / "config.json", adapter)
+        latest = checkpoint_path(self.folder, state.global_step)
+        complete_adapter(latest, kwargs["model"])
         self.remove_old_checkpoints(state, latest)
 
     def remove_old_checkpoints(self, state: TrainerState, latest: Path | None = None) -> None:
         """Remove the oldest checkpoints beyond the limit, but neither the best nor `latest`."""
         needed = [Path(path).name for path in (state.best_model_checkpoint, latest) if path]
         remove_oldest(self.folder, self.limit, keep=needed)
+        remove_leftovers(self.folder)
+
+
+def complete_adapter(checkpoint: Path, model: Any) -> None:
+    """Make a checkpoint that holds a PEFT adapter usable like any other."""
+    adapter = checkpoint / "adapter_model.safetensors"
+    if adapter.exists():
+        # PEFT saves no config.json, which has the labels, and lets only the owner read the weights.
+        model.config.to_json_file(checkpoint / "config.json")
+        shutil.copymode(checkpoint / "config.json", adapter)
 
 
 def find_best_checkpoint(checkpoint: Path, state: TrainerState) -> Path | None:

@@ -17,9 +17,11 @@ from ..runs.checkpoints import (
     TRAINER_STATE,
     check_model,
     check_optimizer,
+    checkpoint_path,
     complete_checkpoints,
     is_complete,
     remove_checkpoint,
+    remove_leftovers,
     step_of,
 )
 from ..runs.folder import RunFolder, check_checkpoint_is_of_run, check_differs_only_in_seed, check_same_run
@@ -30,6 +32,7 @@ from .callbacks import EarlyStopping, IgnoreFirstUpdate, Progress, SaveOnSigterm
 from .checkpointing import CheckpointKeeper, find_best_checkpoint
 from .devices import cpu_has_bf16
 from .sharding import load_models_whole
+from .timed_checkpoints import BestWeights, SaveByTime
 from .trainer import GPT1Trainer
 from .trainer_internals import without_resume_warnings
 
@@ -95,7 +98,9 @@ class Run:
         if self.checkpoint is not None:
             self.args.eval_on_start = False
 
+        self._remove_leftovers()
         with ExitStack() as stack:
+            stack.callback(self._remove_leftovers)
             self._add_callbacks(stack, shown_scores, early_stopping)
             stack.enter_context(self._explaining_failed_saves())
             output = self.folder.output
@@ -156,16 +161,30 @@ class Run:
         results = self.folder.write_results(results)
         self.trainer.accelerator.wait_for_everyone()
 
-        asked_for_checkpoints = any(name in self.given_flags for name in _CHECKPOINT_FLAGS)
-        keeps_checkpoints = asked_for_checkpoints or Rules.of(self.record).keeps_checkpoints
-        if self.args.should_save and not keeps_checkpoints:
+        if self.args.should_save and not self._keeps_checkpoints:
             for checkpoint in complete_checkpoints(self.folder.path):
                 remove_checkpoint(checkpoint)
+        self._remove_leftovers()
         return results
+
+    @property
+    def _keeps_checkpoints(self) -> bool:
+        asked_for_checkpoints = any(name in self.given_flags for name in _CHECKPOINT_FLAGS)
+        return asked_for_checkpoints or Rules.of(self.record).keeps_checkpoints
+
+    @property
+    def _saves_by_time(self) -> bool:
+        """Tell whether this is fine-tuning whose checkpoints serve only for resuming."""
+        has_other_use = self._keeps_checkpoints or self.args.push_to_hub or self.args.save_on_each_node
+        return self.record["kind"] == "finetune" and not has_other_use
 
     @property
     def _has_adapter(self) -> bool:
         return hasattr(self.trainer.model, "peft_config")
+
+    def _remove_leftovers(self) -> None:
+        if self.args.should_save:
+            remove_leftovers(self.folder.path)
 
     def _check_processes_agree(self) -> None:
         """Raise unless every process has the same data and sees the same folder. It waits for all of them."""
@@ -203,15 +222,27 @@ class Run:
         stack.callback(progress.close)
 
         trainer.add_callback(self._keeper)
+        sigterm = SaveOnSigterm(trainer)
         can_resume = self.args.save_strategy != "no" and not self.args.save_only_model
         if can_resume:
-            sigterm = SaveOnSigterm(trainer)
             trainer.add_callback(sigterm)
             stack.enter_context(sigterm.listening())
         trainer.add_callback(StopOnNaN())
         trainer.add_callback(IgnoreFirstUpdate())
         if early_stopping is not None:
             trainer.add_callback(early_stopping)
+        if self._saves_by_time:
+            self._save_by_time(sigterm)
+
+    def _save_by_time(self, sigterm: SaveOnSigterm) -> None:
+        trainer = self.trainer
+        best_weights = None
+        # A sharded model's weights are scattered, and only its whole checkpoints can bring them back.
+        if self.args.load_best_model_at_end and not self.record["settings"]["sharding"]:
+            best_weights = BestWeights(trainer, self.folder.path, load_checkpoint=self.restore)
+            # It goes first, so that a tracker that stores the final model gets the best one.
+            trainer.add_callback_first(best_weights)
+        trainer.add_callback(SaveByTime(trainer, self.folder.path, sigterm, best_weights))
 
     def _resume(self, checkpoint: Path, early_stopping: EarlyStopping | None) -> dict[str, Any]:
         state = TrainerState.load_from_json(str(checkpoint / TRAINER_STATE))
@@ -251,7 +282,7 @@ class Run:
         try:
             yield
         except (OSError, RuntimeError, SafetensorError) as error:  # Each library fails to write in its own way.
-            checkpoint = self.folder.path / f"checkpoint-{self.trainer.state.global_step}"
+            checkpoint = checkpoint_path(self.folder.path, self.trainer.state.global_step)
             was_saving = self.args.should_save and checkpoint.exists() and not is_complete(checkpoint)
             if not was_saving:
                 raise

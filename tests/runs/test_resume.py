@@ -90,7 +90,7 @@ def commands(base, book, configs, data_dir, tmp_path_factory):
     lines = {
         "file": f"{pretrain} --corpus {book}",
         "stream": f"{pretrain} --corpus user/books --streaming",
-        "finetune": f"{finetune} --num_train_epochs 3",
+        "finetune": f"{finetune} --num_train_epochs 3 --save_strategy epoch",
         "finetune by steps": f"{finetune} --max_steps 13 --save_steps 7 --eval_strategy no",
     }
     return {kind: f"{line} --total_batch_size 4 --use_cpu --output_dir".split() for kind, line in lines.items()}

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+from accelerate import Accelerator
 from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 logger = logging.getLogger(__name__)
@@ -43,10 +44,14 @@ class SaveOnSigterm(TrainerCallback):
         if self.got_signal:  # It came after the last update.
             raise SystemExit(_EXIT_STATUS)
 
+    def agree_on_stopping(self) -> None:
+        """Set `is_stopping` if any process has got the signal. All processes must call this together."""
+        if not self.is_stopping:
+            self.is_stopping = in_any_process(self.accelerator, self.got_signal)
+
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         # An epoch's last update is left to `on_epoch_end`. Stopping here would lose the epoch's validation.
-        ends_epoch = state.epoch % 1 == 0 or control.should_training_stop
-        if not ends_epoch:
+        if not ends_epoch(state, control):
             self._save_if_signalled(args, state, control)
 
     def on_epoch_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
@@ -61,8 +66,7 @@ class SaveOnSigterm(TrainerCallback):
         self.got_signal = True
 
     def _save_if_signalled(self, args: TrainingArguments, state: TrainerState, control: TrainerControl) -> None:
-        if not self.is_stopping:
-            self.is_stopping = self._any_process_got_signal()
+        self.agree_on_stopping()
         if not self.is_stopping:
             return
         if control.should_evaluate and args.load_best_model_at_end:
@@ -72,15 +76,22 @@ class SaveOnSigterm(TrainerCallback):
             self._exit()
         control.should_save = True
 
-    def _any_process_got_signal(self) -> bool:
-        if self.accelerator.num_processes == 1:  # Accelerate's trigger would wait for the GPU.
-            return self.got_signal
-        if self.got_signal:
-            self.accelerator.set_trigger()
-        return self.accelerator.check_trigger()
-
     def _exit(self) -> None:
         self.accelerator.wait_for_everyone()  # A launcher kills all processes as soon as one has ended.
         step = self.saved_step
         logger.warning(f"Stopped by SIGTERM. Update {step:,} is saved, and the same command resumes there.")
         raise SystemExit(_EXIT_STATUS)
+
+
+def ends_epoch(state: TrainerState, control: TrainerControl) -> bool:
+    """Tell whether `on_epoch_end` follows the update that has just ended."""
+    return state.epoch % 1 == 0 or control.should_training_stop
+
+
+def in_any_process(accelerator: Accelerator, condition: bool) -> bool:
+    """Tell whether the condition holds in any process. All processes must call this together."""
+    if accelerator.num_processes == 1:  # Accelerate's trigger would wait for the GPU.
+        return condition
+    if condition:
+        accelerator.set_trigger()
+    return accelerator.check_trigger()
