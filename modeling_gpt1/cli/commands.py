@@ -109,7 +109,10 @@ def _refuse_files(words: Sequence[str]) -> None:
 def _model_and_examples(model: str, transform: str | None, texts: list[str]) -> dict[str, Any]:
     """Load the model, which decides whether the texts are several examples or the parts of one."""
     from ..inference.head import Head
+    from ..loading.models import load_tagger
 
+    if tagger := load_tagger(model):
+        return {"model": tagger, "input_file": texts}
     head = Head.load(model, transform)
     examples: list[Any] = texts
     if head.has_choices:

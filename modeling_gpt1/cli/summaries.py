@@ -91,7 +91,7 @@ def prediction_line(row: Mapping[str, Any]) -> str:
     if prediction is None or (isinstance(prediction, float) and math.isnan(prediction)):
         raise ValueError("The text is empty.")
     if isinstance(prediction, list):
-        prediction = ", ".join(map(str, prediction)) or "no label"
+        prediction = ", ".join(map(_label_or_span, prediction)) or "no label"
 
     probabilities = _with_prefix(row, "probability_")
     if not probabilities:
@@ -99,6 +99,10 @@ def prediction_line(row: Mapping[str, Any]) -> str:
     labels = sorted(probabilities, key=lambda label: probabilities[label], reverse=True)
     likeliest = ", ".join(f"{label} {probabilities[label]:.2f}" for label in labels[:_MOST_PROBABILITIES])
     return f"{prediction}\t({likeliest})"
+
+
+def _label_or_span(item: Any) -> str:
+    return f"{item['text']} ({item['label']})" if isinstance(item, dict) else str(item)
 
 
 def demo_lines(tour: Mapping[str, Any]) -> list[str]:

@@ -24,11 +24,12 @@ from ..data.tables import (
     write_table,
 )
 from ..data.transformations import Transform
-from ..loading.models import Model
+from ..loading.models import Model, load_tagger
 from ..support.interface import PathLike, Positive, pick, refuse, subcommand
 from ..support.outputs import check_output_file, is_first_process, note_output_file
 from .head import Head
 from .predictor import Predictor
+from .tagger import Tagger
 
 
 @subcommand(ColumnOptions, TableOptions, batch_size="per_device_eval_batch_size")
@@ -45,7 +46,8 @@ def predict(
     """Add a fine-tuned model's prediction and its probabilities to every row.
 
     It returns a DataFrame with the input's rows and columns, followed by `prediction` and `probability_*`.
-    With `output_file`, the rows stream into that file, and the DataFrame has only `prediction`.
+    With `output_file`, the rows stream into that file, and the DataFrame has only `prediction`. For a
+    token-classification model, `prediction` is the list of the labelled spans.
 
     Args:
         model: a folder, a Hub id or a PEFT adapter
@@ -65,20 +67,28 @@ def predict(
     if output:
         check_writable(output)
         check_output_file(output, [input_file])
-    has_plain_texts = is_list_of_texts(input_file)
 
-    head = Head.load(model, transform)
-    if column_options.problem_type and PROBLEM_TYPES[column_options.problem_type] != head.problem_type:
-        raise ValueError(f"The model is for {head.problem_type}. Leave out --problem_type.")
-
-    if has_plain_texts:
+    table = None
+    if is_list_of_texts(input_file):
         _refuse_table_options(column_options, table_options)
-        table, column_options = _open_texts(input_file, head)
     else:
         table = open_table(input_file, table_options, "the input")
         check_options_apply(table_options, [table])
 
-    predictor = Predictor(head, table, column_options, per_device_eval_batch_size, output_prefix)
+    predictor: Predictor | Tagger
+    if tagger := load_tagger(model):
+        other_columns = asdict(replace(column_options, text_column=None))
+        refuse("does not apply to a model that labels tokens", transform=transform, **other_columns)
+        table = table or _texts_as_table(input_file, ["text"], "one text")
+        predictor = Tagger(*tagger, table, column_options.text_column, per_device_eval_batch_size, output_prefix)
+    else:
+        head = Head.load(model, transform)
+        if column_options.problem_type and PROBLEM_TYPES[column_options.problem_type] != head.problem_type:
+            raise ValueError(f"The model is for {head.problem_type}. Leave out --problem_type.")
+        if table is None:
+            table, column_options = _open_texts(input_file, head)
+        predictor = Predictor(head, table, column_options, per_device_eval_batch_size, output_prefix)
+
     if output:
         return _write_file(predictor, output)
     return _make_frame(predictor, input_file)
@@ -105,7 +115,10 @@ def _open_texts(items: Any, head: Head) -> tuple[Table, ColumnOptions]:
         expected = "one text"
         columns = ["text"]
         column_options = ColumnOptions(text_column="text")
+    return _texts_as_table(items, columns, expected), column_options
 
+
+def _texts_as_table(items: Any, columns: list[str], expected: str) -> Table:
     rows = []
     for item in items:
         cells = item if isinstance(item, list | tuple) else [item]
@@ -113,10 +126,10 @@ def _open_texts(items: Any, head: Head) -> tuple[Table, ColumnOptions]:
             raise ValueError(f"For this model each item is {expected}.")
         rows.append(dict(zip(columns, cells, strict=True)))
     source = rows or pd.DataFrame(columns=columns)  # An empty list could not name its columns.
-    return open_table(source, TableOptions(), "the input"), column_options
+    return open_table(source, TableOptions(), "the input")
 
 
-def _write_file(predictor: Predictor, path: Path) -> pd.DataFrame:
+def _write_file(predictor: Predictor | Tagger, path: Path) -> pd.DataFrame:
     """Stream the rows into a file, and return only their predictions."""
     predictions = []
 
@@ -132,7 +145,7 @@ def _write_file(predictor: Predictor, path: Path) -> pd.DataFrame:
     return pd.DataFrame({predictor.prediction_column: predictions})
 
 
-def _make_frame(predictor: Predictor, source: Any) -> pd.DataFrame:
+def _make_frame(predictor: Predictor | Tagger, source: Any) -> pd.DataFrame:
     """Return the rows as a DataFrame. An input that had an index and column types keeps them."""
     if isinstance(source, Dataset):
         source = source.to_pandas()

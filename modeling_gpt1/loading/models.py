@@ -1,6 +1,6 @@
 """Opens what a user passes as `model`: a folder, a Hub id, a PEFT adapter, an export, or a loaded object.
 
-There are three ways in: `load_language_model` to write or score text, `load_head` to predict, and
+The ways in are `load_language_model` to write or score text, `load_head` and `load_tagger` to predict, and
 `as_checkpoint` for work that changes or copies the weights.
 """
 
@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import nn
 
-from ..model.architecture_gpt1 import GPT1ForCausalLM
+from ..model.architecture_gpt1 import GPT1ForCausalLM, GPT1ForTokenClassification
 from ..model.configuration_gpt1 import GPT1Config
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from .adapters import adapter_base, load_adapted_head, load_adapted_language_model
@@ -75,6 +75,24 @@ def load_head(source: Model, transform: str | None = None) -> tuple[Any, GPT1Tok
             f"{name} has no task head. Train one with `gpt1 finetune`, or bring one over with `gpt1 convert`."
         )
     return model.to(_best_device()), tokenizer
+
+
+def load_tagger(source: Model) -> tuple[Any, GPT1Tokenizer] | None:
+    """Return a token-classification model and its tokenizer, or None if the source holds another kind."""
+    architectures = [GPT1ForTokenClassification.__name__]
+    if not is_name(source):
+        model, tokenizer = _unpack(source)
+        is_tagger = any(isinstance(module, GPT1ForTokenClassification) for module in model.modules())
+        is_exported_tagger = isinstance(model, Engine) and model.config.architectures == architectures
+        return (model, tokenizer) if is_tagger or is_exported_tagger else None
+
+    name = locate(source)
+    if is_export(name):
+        engine = open_export(name)
+        return (engine, load_tokenizer(name)) if engine.config.architectures == architectures else None
+    if adapter_base(name) or load_config(name).architectures != architectures:
+        return None
+    return load_weights(GPT1ForTokenClassification, name).to(_best_device()), load_tokenizer(name)
 
 
 def find_head_class(model: nn.Module) -> Any:

@@ -23,6 +23,7 @@ from .loading_gpt1 import LoadingMixin
 from .loss_gpt1 import LMHead, LMHeadMixin, language_model_loss, next_tokens
 from .lstm_gpt1 import LSTMBlock
 from .migration_gpt1 import MultipleChoiceMigration
+from .no_answer_gpt1 import NoAnswer
 from .packing_gpt1 import Mask, attend, into_rows
 from .patches_gpt1 import register_peft_defaults, replicas_own_hooks
 from .saving_gpt1 import SavingMixin
@@ -411,9 +412,19 @@ class GPT1ForQuestionAnswering(GPT1PreTrainedModel):
         out = self.model(input_ids, attention_mask, position_ids, cache, inputs_embeds, return_dict=True, **kwargs)
         logits = self.qa_outputs(out.last_hidden_state)  # (batch, length, 2)
         start, end = logits.movedim(-1, 0).contiguous()
+
+        no_answer = None
+        if self.config.no_answer_at_start and input_ids is not None:
+            no_answer = NoAnswer(input_ids.to(logits.device), attention_mask, self.config)
+            start = no_answer.copy_score(start)
+            end = no_answer.copy_score(end)
+
         loss = None
         if start_positions is not None and end_positions is not None:
-            start_positions = start_positions.to(start.device)
-            end_positions = end_positions.to(end.device)
-            loss = self.loss_function(start, end, start_positions, end_positions)
+            scores = [start, end]
+            labels = [start_positions.to(start.device), end_positions.to(end.device)]
+            if no_answer is not None:
+                scores = [no_answer.hide_copies(each) for each in scores]
+                labels = [no_answer.redirect(each) for each in labels]
+            loss = self.loss_function(*scores, *labels)
         return outputs.QuestionAnsweringModelOutput(loss, start, end, out.hidden_states, out.attentions)

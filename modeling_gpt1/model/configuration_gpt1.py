@@ -37,6 +37,8 @@ class GPT1Config(SavesOwnCode, PreTrainedConfig):
         add_task_tokens: The sequence and multiple-choice heads add `<start>` and `<extract>` to a row that
             lacks them. Without it, they read such a row's last token, as GPT-2's do.
         token_types: Add the embeddings of `token_type_ids`, which are ids of the vocabulary, as GPT-2 does.
+        no_answer_at_start: The question-answering head gives `<start>` the score of `<extract>`, which has
+            read the passage. Scripts take that position for "no answer".
         transform: The input transformation that a head was fine-tuned with.
         input_columns: The columns that a head was fine-tuned on, by role, so that `gpt1 predict` finds them.
         bos_token_id, sep_token_id, eos_token_id, pad_token_id: The ids of those four tokens. Unless given,
@@ -76,6 +78,7 @@ class GPT1Config(SavesOwnCode, PreTrainedConfig):
     packing: bool | None = None
     add_task_tokens: bool = True
     token_types: bool = True
+    no_answer_at_start: bool = True
     transform: str | None = None
     input_columns: dict[str, list[str]] | None = None
     use_cache: bool = True

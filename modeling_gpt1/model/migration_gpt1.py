@@ -74,8 +74,11 @@ def migrate_config(
     # Format 1 stored GPT-2's settings, but built the model without them.
     values = {name: value for name, value in values.items() if name not in gpt2_settings}
 
+    architectures = values.get("architectures") or ()
+    if "GPT1ForQuestionAnswering" in architectures:
+        values.setdefault("no_answer_at_start", False)  # It has not learned a score for `<extract>`.
+
     if "add_task_tokens" not in values:
-        architectures = values.get("architectures") or ()
         has_head = any(name.endswith(("Classification", "Choice", "Answering")) for name in architectures)
         if has_head:  # A trained head goes on reading rows as it learned them.
             values["add_task_tokens"] = False

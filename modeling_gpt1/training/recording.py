@@ -56,6 +56,7 @@ _INCIDENTAL_CONFIG = (
     "use_cache",
     "add_task_tokens",
     "token_types",
+    "no_answer_at_start",
 )
 
 # A record may be pushed to the Hub with its model.
