@@ -15,7 +15,7 @@ from transformers import Trainer
 from benchmarks import gpu, gpu_checks
 from benchmarks.gpu_setup import MODELS, Setup, our_loss, random_batch
 from benchmarks.gpu_timing import CONTENDERS, Peer, distinct_tokens
-from modeling_gpt1.model import kernels_gpt1 as kernels
+from modeling_gpt1.model import loss_gpt1
 
 from .model.stand_ins import FakeGPUs, play_flash_attention
 from .tiny import ROOT, read_json
@@ -51,13 +51,13 @@ def test_a_fault_fails_the_command_and_the_rest_still_runs(tmp_path, monkeypatch
 
 
 def test_a_wrong_product_in_half_precision_is_found(monkeypatch):
-    linear = kernels.linear
+    linear = loss_gpt1.linear
 
     def doubled_under_autocast(*args):
         factor = 2 if torch.is_autocast_enabled("cpu") else 1
         return factor * linear(*args)
 
-    monkeypatch.setattr(kernels, "linear", doubled_under_autocast)
+    monkeypatch.setattr(loss_gpt1, "linear", doubled_under_autocast)
     assert not gpu_checks.half_follows_fp32(TINY)["passed"]
 
 

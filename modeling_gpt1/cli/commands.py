@@ -119,7 +119,7 @@ def _model_and_examples(model: str, transform: str | None, texts: list[str]) -> 
         context, *choices = texts
         if len(choices) >= 2:
             examples = [(context, choices)]
-    elif head.reads_pairs:
+    elif len(head.roles) > 1:
         examples = [tuple(texts)]
     return {"model": (head.model, head.tokenizer), "input_file": examples}
 

@@ -30,6 +30,7 @@ Roles = dict[str, list[str]]  # The columns of each role, such as {"text": ["Rev
 RowTexts = dict[str, Any]  # One row's text for each role. For "choices", it is a list.
 
 _OPTION_OF_ROLE = {
+    "text": "text_column",
     "text_pair": "text_pair_column",
     "question": "question_column",
     "choices": "choice_columns",
@@ -61,6 +62,12 @@ class ColumnOptions:
     decimal: DecimalMark | None = flag("the decimal mark, for scores such as 3,800 that have two readings")
     answer_format: AnswerFormat | None = flag("whether a label is its choice's text, letter or number")
     skip_empty: bool | None = flag("false makes a row with no text or no label an error; default: skip it")
+
+    @classmethod
+    def for_columns_named_as(cls, roles: Sequence[str]) -> "ColumnOptions":
+        """Return the options for a table in which each column has the name of its role."""
+        columns: dict[str, Any] = {role: [role] if role == "choices" else role for role in roles}
+        return cls(**{_OPTION_OF_ROLE[role]: column for role, column in columns.items()})
 
 
 # Finding columns
@@ -156,19 +163,24 @@ def _find_question_and_context(
     """Find the question and the text that it is about. If the question is optional, either one is enough."""
     usual_questions = [*known.get("question", []), "question"]
     usual_contexts = [*known.get("text", []), *CONTEXT_NAMES]
-    needs_both = "question" in transformation.roles
     has_question = options.question_column or _find_column(table, usual_questions)
     has_context = options.text_column or "text" in known or _find_column(table, usual_contexts)
 
-    roles = {}
-    if needs_both or has_question:
-        question = _require_column(table, "--question_column", options.question_column, usual_questions)
-        roles["question"] = [question]
-    if needs_both or has_context or not has_question:
-        roles["text"] = [_require_column(table, "--text_column", options.text_column, usual_contexts)]
-    if not needs_both and roles.get("question") == roles.get("text"):
-        del roles["question"]
-    return roles
+    def question() -> list[str]:
+        return [_require_column(table, "--question_column", options.question_column, usual_questions)]
+
+    def context() -> list[str]:
+        return [_require_column(table, "--text_column", options.text_column, usual_contexts)]
+
+    if "question" in transformation.roles:
+        return {"question": question(), "text": context()}
+    if not has_question:
+        return {"text": context()}
+    if not has_context:
+        return {"question": question()}
+    if question() == context():  # --text_column names the column of the questions.
+        return {"text": context()}
+    return {"question": question(), "text": context()}
 
 
 def _find_choices(table: Table, options: ColumnOptions, known: Roles, label: str | None) -> list[str]:

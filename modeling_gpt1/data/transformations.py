@@ -9,10 +9,12 @@ To add one, add a class beside the four below. `--transform` then offers it, and
         name = "answer_selection"
         roles = ("question", "text")
 
-The texts are laid out in the order of `roles`. For any other layout, override `encode`.
+The texts are laid out in the order of `roles`. For any other layout, override `encode`. The roles are those of
+`TEXT_ROLES`: a further one would need a flag and usual names in columns.py. A user gets a new transformation only by
+naming it, unless `choose_transformation` in columns.py learns to tell it by its columns.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from transformers import DataCollatorForMultipleChoice, DataCollatorWithPadding
@@ -57,6 +59,14 @@ class Transformation:
     def has_choices(self) -> bool:
         return "choices" in self.roles
 
+    def roles_among(self, given: Collection[str]) -> list[str]:
+        """List the roles in the order of their layout: all that are required, and the optional ones in `given`."""
+        return [role for role in self.all_roles if role in self.roles or role in given]
+
+    def count_segments(self, given: Collection[str]) -> int:
+        """Count the parts between the task tokens of a row that has the roles in `given`."""
+        return len(self.roles_among(given))
+
     def encode(
         self,
         tokenizer: GPT1Tokenizer,
@@ -94,6 +104,9 @@ _Subclass = TypeVar("_Subclass", bound=Transformation)
 
 def register(subclass: type[_Subclass]) -> type[_Subclass]:
     """Add a transformation to `TRANSFORMATIONS`, under its name."""
+    roles = subclass.roles + subclass.optional_roles
+    if "text" not in subclass.roles or not set(roles) <= set(TEXT_ROLES):
+        raise ValueError(f"The roles of {subclass.__name__} must be among {TEXT_ROLES}, and must include 'text'.")
     TRANSFORMATIONS[subclass.name] = subclass()
     return subclass
 
@@ -132,6 +145,9 @@ class MultipleChoice(Transformation):
     roles = ("text", "choices")
     optional_roles = ("question",)
     head = GPT1ForMultipleChoice
+
+    def count_segments(self, given: Collection[str]) -> int:
+        return 2  # The question continues its context.
 
     def encode(
         self,

@@ -65,6 +65,12 @@ class Head:
         return self.model.config.input_columns or {}
 
     @property
+    def roles(self) -> list[str]:
+        """The texts of an example, in order, as far as the checkpoint tells."""
+        transform = self.transform or default_transform("text_pair" in self.columns)
+        return TRANSFORMATIONS[transform].roles_among(self.columns)
+
+    @property
     def reads_pairs(self) -> bool:
         """Whether the model is known to read pairs. One with an unknown transformation may do so too."""
         if "text_pair" in self.columns:

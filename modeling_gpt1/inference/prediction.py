@@ -31,6 +31,8 @@ from .head import Head
 from .predictor import Predictor
 from .tagger import Tagger
 
+_SIZES_OF_ITEMS = {1: "one text", 2: "a pair of texts", 3: "three texts"}
+
 
 @subcommand(ColumnOptions, TableOptions, batch_size="per_device_eval_batch_size")
 def predict(
@@ -79,7 +81,7 @@ def predict(
     if tagger := load_tagger(model):
         other_columns = asdict(replace(column_options, text_column=None))
         refuse("does not apply to a model that labels tokens", transform=transform, **other_columns)
-        table = table or _texts_as_table(input_file, ["text"], "one text")
+        table = table or _texts_as_table(input_file, ["text"], _SIZES_OF_ITEMS[1])
         predictor = Tagger(*tagger, table, column_options.text_column, per_device_eval_batch_size, output_prefix)
     else:
         head = Head.load(model, transform)
@@ -104,18 +106,12 @@ def _open_texts(items: Any, head: Head) -> tuple[Table, ColumnOptions]:
     """Open texts, pairs, or contexts with their choices as a table, and say which column is which."""
     may_read_pairs = head.transform is None and any(isinstance(item, list | tuple) for item in items)
     if head.has_choices:
+        roles = ["text", "choices"]
         expected = "a context with a list of choices"
-        columns = ["text", "choices"]
-        column_options = ColumnOptions(text_column="text", choice_columns=["choices"])
-    elif head.reads_pairs or may_read_pairs:
-        expected = "a pair of texts"
-        columns = ["text", "text_pair"]
-        column_options = ColumnOptions(text_column="text", text_pair_column="text_pair")
     else:
-        expected = "one text"
-        columns = ["text"]
-        column_options = ColumnOptions(text_column="text")
-    return _texts_as_table(items, columns, expected), column_options
+        roles = ["text", "text_pair"] if may_read_pairs else head.roles
+        expected = _SIZES_OF_ITEMS[len(roles)]
+    return _texts_as_table(items, roles, expected), ColumnOptions.for_columns_named_as(roles)
 
 
 def _texts_as_table(items: Any, columns: list[str], expected: str) -> Table:

@@ -48,8 +48,8 @@ def score_split(data: TaskData, split: str, logits: np.ndarray, judged_by: str) 
         metric = judged_by if judged_by in baseline_scores else data.metric
         if results[metric] <= baseline_scores[metric]:
             logger.warning(
-                "The model does not beat always guessing the commonest class, "
-                f"{problem.answer(baseline[0])!r}: its {split} {metric} is {results[metric]:.3f}, "
+                f"The model does not beat always guessing the commonest class of the {split} rows, "
+                f"{problem.answer(baseline[0])!r}: its {metric} is {results[metric]:.3f}, "
                 f"and that guess's {baseline_scores[metric]:.3f}."
             )
     return prefixed(prefix_of(split), results)

@@ -61,6 +61,7 @@ class TfidfBaseline:
     def __init__(self, data: TaskData) -> None:
         self.has_choices = data.transformation.has_choices
         rows = data.splits["train"]
+        self.roles = data.transformation.roles_among(rows.column_names)
         columns = self._text_columns(rows)
 
         texts = [text for column in columns for text in column]
@@ -94,10 +95,10 @@ class TfidfBaseline:
         return scores.argmax(axis=1)
 
     def _text_columns(self, rows: Dataset) -> list[list[str]]:
-        """Return one column of texts, or two. Each choice makes a pair with its context and question."""
+        """Return a column of texts for each role. Each choice makes a pair with its context and question."""
         columns = rows[:]
         if not self.has_choices:
-            return [columns[role] for role in ("text", "text_pair") if role in columns]
+            return [columns[role] for role in self.roles]
         questions = columns.get("question", [""] * len(rows))
         contexts = []
         answers = []
@@ -108,13 +109,12 @@ class TfidfBaseline:
         return [contexts, answers]
 
     def _features(self, columns: list[list[str]]) -> Any:
-        """Return a text's TF-IDF vector or, for a pair, both vectors and their cosine."""
+        """Return a text's TF-IDF vector or, for several texts, their vectors and the cosine of the last two."""
         vectors = [self.vectorizer.transform(column) for column in columns]
         if len(vectors) == 1:
             return vectors[0]
-        first, second = vectors
-        cosine = sparse.csr_matrix(first.multiply(second).sum(axis=1))
-        return sparse.hstack([first, second, cosine], format="csr")
+        cosine = sparse.csr_matrix(vectors[-2].multiply(vectors[-1]).sum(axis=1))
+        return sparse.hstack([*vectors, cosine], format="csr")
 
 
 def _count_outputs(data: TaskData) -> int:

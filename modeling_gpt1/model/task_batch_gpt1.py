@@ -206,8 +206,8 @@ class TaskBatch:
 
     def run_decoder(self) -> tuple[Tensor, BaseModelOutputWithPast]:
         """Return each row's last state, (examples, rows_per_example, hidden), and the decoder's output."""
-        self.order = left_align(self.real)
-        self.lengths = self.real.sum(dim=-1, keepdim=True)
+        self.order = left_align(self.real)  # (rows, length): each row's columns, with the padding last
+        self.lengths = self.real.sum(dim=-1, keepdim=True)  # (rows, 1)
         self.is_packed = self._wants_packing() and not self._needs_rows()
 
         kwargs = dict(self.decoder_kwargs, return_dict=True)
@@ -217,12 +217,15 @@ class TaskBatch:
         output, self.state_index = run(kwargs)
         self.states = output.last_hidden_state.flatten(0, 1)
         self._restore_callers_layout(output)
+        return self._last_states(), output
 
+    def _last_states(self) -> Tensor:
+        """Pick the state of each row's last token, which is `<extract>`. A missing choice gets zeros."""
         device = self.states.device
         last_position = (self.lengths - 1).clamp(min=0)
         last_index = self.state_index.gather(-1, last_position).view(-1, self.rows_per_example)
         last_states = self.states[send(last_index, device)]
-        return last_states.masked_fill(send(self.is_empty[..., None], device), 0), output
+        return last_states.masked_fill(send(self.is_empty[..., None], device), 0)
 
     def _wants_packing(self) -> bool:
         if self.packing is not None:
@@ -305,19 +308,9 @@ class TaskBatch:
         return False
 
     def next_tokens(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Return each state from `run_decoder`, the token that it predicts, and its weight in the loss.
-
-        The weights give a mean over a row's tokens, then over an example's rows, then over the examples.
-        """
-        is_empty = self.is_empty
-        num_examples = len(is_empty)
-        rows_in_example = (~is_empty).sum(dim=1).clamp(min=1)
-        rows_in_example = rows_in_example.repeat_interleave(self.rows_per_example)[:, None]
-        targets_in_row = (self.lengths - 1).clamp(min=1)
-        is_target = torch.arange(1, self.ids.shape[-1], device=is_empty.device) < self.lengths
-        weights = is_target.float() / (targets_in_row * rows_in_example * num_examples)
-
-        weights = weights.flatten()
+        """Return each state from `run_decoder`, the token that it predicts, and its weight in the loss."""
+        # Every token but a row's first is a target, and the state before it predicts it.
+        weights = self._target_weights().flatten()
         targets = self.ids.gather(-1, self.order)[:, 1:].long().flatten()
         predictor_index = self.state_index[:, :-1].flatten()
         if self.is_packed or is_eager(weights):
@@ -332,6 +325,16 @@ class TaskBatch:
         device = self.states.device
         states = self.states.index_select(0, send(predictor_index, device))
         return states, send(targets, device), send(weights, device)
+
+    def _target_weights(self) -> Tensor:
+        """Return (rows, length - 1) weights for a mean over a row's tokens, an example's rows and the examples."""
+        is_empty = self.is_empty
+        num_examples = len(is_empty)
+        rows_in_example = (~is_empty).sum(dim=1).clamp(min=1)
+        rows_in_example = rows_in_example.repeat_interleave(self.rows_per_example)[:, None]
+        targets_in_row = (self.lengths - 1).clamp(min=1)
+        is_target = torch.arange(1, self.ids.shape[-1], device=is_empty.device) < self.lengths
+        return is_target.float() / (targets_in_row * rows_in_example * num_examples)
 
 
 def _pad_blank_texts(input_ids: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -6,12 +6,15 @@ A row of a CSV file reaches the loss in five steps:
 
 1. `load_user_data` (data/user_data.py) reads it as its texts and the index of its label.
 2. `FinetuningJob.split_data` (job.py) keeps it for training, or holds it out for validation.
-3. The transformation (data/transformations.py) encodes the texts as ids, such as `<start> text <extract>`.
+3. `TaskData.encode` (data/task_data.py) has the transformation (data/transformations.py) turn the texts into ids, such
+   as `<start> text <extract>`.
 4. The transformation's collator pads the ids into a batch.
-5. `HeadTrainer` calls the model (model/architecture_gpt1.py), whose linear layer reads the extract token.
+5. `HeadTrainer` calls the model (model/architecture_gpt1.py). Its `TaskBatch` (model/task_batch_gpt1.py) runs the
+   decoder, and its linear layer turns the state of `<extract>` into logits.
 
-The loss is the cross-entropy of that layer's logits, or the squared error of a score, plus `lm_loss_weight` times the
-auxiliary language-model loss. The model computes it, except that `HeadTrainer` applies any class weights.
+With the default recipe, the loss is the cross-entropy of those logits times the weight of the row's class, which
+`HeadTrainer._weighted_loss` computes. Without class weights the model computes the loss itself: the cross-entropy, or
+the squared error of a score. The paper's recipe adds `lm_loss_weight` times the auxiliary language-model loss.
 """
 
 import logging

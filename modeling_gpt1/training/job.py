@@ -94,7 +94,7 @@ class FinetuningJob:
         if self.limits.max_length is None:
             return context_length
         # Each text needs a token of its own and a task token before it. The extract token comes last.
-        num_texts = 1 + sum(role in self.data.columns for role in ("text_pair", "choices"))
+        num_texts = self.data.transformation.count_segments(self.data.columns)
         shortest = 2 * num_texts + 1
         if not shortest <= self.limits.max_length <= context_length:
             raise ValueError(f"--max_length must be {shortest} to {context_length}, the model's context.")

@@ -2,6 +2,7 @@ import typing
 
 import pytest
 
+from modeling_gpt1 import finetune, predict
 from modeling_gpt1.data import transformations
 from modeling_gpt1.data.columns import ColumnOptions
 from modeling_gpt1.data.encoders import bare_ids
@@ -35,3 +36,30 @@ def test_a_name_and_roles_are_all_that_a_new_transformation_needs(new_roles, fra
         expected += [framing.sep_token_id, *ids]
     assert example["input_ids"] == [*expected, framing.eos_token_id]
     assert example["label"] == 1
+
+
+def test_a_new_transformation_trains_and_predicts(base, tmp_path, monkeypatch):
+    class New(Transformation):
+        name = "entailment"  # `finetune` offers only the names that were registered on import.
+        roles = ("question", "text")
+
+    monkeypatch.setitem(TRANSFORMATIONS, New.name, New())
+    rows = [
+        {"question": pet, "text": f"the sun {index}", "label": pet} for index in range(20) for pet in ("cat", "dog")
+    ]
+    results = finetune(rows, tmp_path, model=base, transform=New.name, max_steps=1)
+    assert results["eval_tfidf_accuracy"] == 1  # Only the question tells the label.
+
+    from_items = predict(tmp_path, [("cat", "the sun")])
+    from_rows = predict(tmp_path, [{"text": "the sun", "question": "cat"}])
+    assert from_items["probability_cat"][0] == from_rows["probability_cat"][0]
+
+
+@pytest.mark.parametrize("wrong_roles", [("question",), ("text", "title")])
+def test_a_role_that_no_column_could_have_is_refused(wrong_roles):
+    class New(Transformation):
+        name = "new"
+        roles = wrong_roles
+
+    with pytest.raises(ValueError, match="roles of New must be among"):
+        register(New)

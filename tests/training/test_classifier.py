@@ -90,7 +90,7 @@ def test_what_would_mislead_is_warned_of(train, caplog):
     validation = [row for row in tickets(30, 1) if row["label"] != "bird"]
     validation.append({"text": tickets()[0]["text"].upper(), "label": "cat"})
     train(validation_file=validation, learning_rate=0, max_steps=1)
-    assert "does not beat always guessing the commonest class, 'cat'" in caplog.text
+    assert "does not beat always guessing the commonest class of the validation rows, 'cat'" in caplog.text
     assert "no score covers them: 'bird'" in caplog.text
     assert "1 of the" in caplog.text
 
