@@ -64,6 +64,15 @@ def _blank_pictures(request, monkeypatch):
         monkeypatch.setattr(Figure, "draw", lambda figure, renderer: None)
 
 
+@pytest.fixture(autouse=True)
+def _same_verbosity_afterwards():
+    """The benchmarks silence transformers for the rest of their process."""
+    logger = logging.getLogger("transformers")
+    level = logger.level
+    yield
+    logger.setLevel(level)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_caches(tmp_path_factory):
     """For the corpora and the remote code. The released weights stay in the user's cache."""

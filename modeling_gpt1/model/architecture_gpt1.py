@@ -414,8 +414,9 @@ class GPT1ForQuestionAnswering(GPT1PreTrainedModel):
         start, end = logits.movedim(-1, 0).contiguous()
 
         no_answer = None
-        if self.config.no_answer_at_start and input_ids is not None:
-            no_answer = NoAnswer(input_ids.to(logits.device), attention_mask, self.config)
+        tokens = inputs_embeds if input_ids is None else input_ids
+        if self.config.no_answer_at_start and tokens is not None:
+            no_answer = NoAnswer(self.model, tokens.to(logits.device), attention_mask)
             start = no_answer.copy_score(start)
             end = no_answer.copy_score(end)
 

@@ -4,27 +4,27 @@ Scripts written for BERT look for that score at the first token. Here the first 
 nothing. Only `<extract>`, at the end, has seen everything, so `<start>` takes its score.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
-
-from .configuration_gpt1 import GPT1Config
 
 
 class NoAnswer:
     """Knows the positions that stand for "no answer" in each row of the form `<start> ... <extract>`."""
 
-    def __init__(self, input_ids: Tensor, attention_mask: Tensor | None, config: GPT1Config) -> None:
-        is_real = torch.ones_like(input_ids, dtype=torch.bool)
-        if attention_mask is not None and attention_mask.shape == input_ids.shape:
-            is_real = attention_mask.to(input_ids.device).bool()
-        positions = torch.arange(input_ids.shape[1], device=input_ids.device)
-        first = torch.where(is_real, positions, len(positions) - 1).amin(dim=1, keepdim=True)  # (batch, 1)
+    def __init__(self, decoder: Any, tokens: Tensor, attention_mask: Tensor | None) -> None:
+        """`tokens` are ids of shape (batch, length), or their embeddings."""
+        rows, length = tokens.shape[:2]
+        is_real = torch.ones(rows, length, dtype=torch.bool, device=tokens.device)
+        if attention_mask is not None and attention_mask.shape == is_real.shape:
+            is_real = attention_mask.to(tokens.device).bool()
+        positions = torch.arange(length, device=tokens.device)
+        first = torch.where(is_real, positions, length - 1).amin(dim=1, keepdim=True)  # (batch, 1)
         self.last = torch.where(is_real, positions, 0).amax(dim=1, keepdim=True)  # (batch, 1)
 
-        # Trainer may add the ids of other tokens to `eos_token_id`.
-        extract_ids = torch.tensor(config.eos_token_id, device=input_ids.device).view(1, -1)
-        has_start = input_ids.gather(1, first) == config.bos_token_id
-        has_extract = (input_ids.gather(1, self.last) == extract_ids).any(dim=1, keepdim=True)
+        has_start = _find_token(decoder, tokens, decoder.config.bos_token_id).gather(1, first)
+        has_extract = _find_token(decoder, tokens, decoder.config.eos_token_id).gather(1, self.last)
 
         # With padding on the left, scripts still read position 0.
         is_at_start = (positions == first) | (positions == 0)
@@ -44,3 +44,16 @@ class NoAnswer:
         positions = torch.arange(self.is_copy.shape[1], device=labels.device)
         points_at_copy = (self.is_copy & (positions == labels)).any(dim=1, keepdim=True)
         return torch.where(points_at_copy, self.last, labels).squeeze(1)
+
+
+def _find_token(decoder: Any, tokens: Tensor, wanted: int | list[int] | None) -> Tensor:
+    """Mark where a token stands, by its id or by its embedding. Trainer may make `eos_token_id` a list."""
+    is_found = torch.zeros(tokens.shape[:2], dtype=torch.bool, device=tokens.device)
+    wanted_ids = [wanted] if isinstance(wanted, int) else wanted or []
+    for token_id in wanted_ids:
+        if tokens.is_floating_point():
+            embedding = decoder.get_input_embeddings().weight[token_id].to(tokens.device)
+            is_found = is_found | (tokens == embedding).all(dim=-1)
+        else:
+            is_found = is_found | (tokens == token_id)
+    return is_found

@@ -44,9 +44,7 @@ def test_a_new_transformation_trains_and_predicts(base, tmp_path, monkeypatch):
         roles = ("question", "text")
 
     monkeypatch.setitem(TRANSFORMATIONS, New.name, New())
-    rows = [
-        {"question": pet, "text": f"the sun {index}", "label": pet} for index in range(20) for pet in ("cat", "dog")
-    ]
+    rows = [{"question": f"a {pet}", "text": f"sun {n}", "label": pet} for n in range(20) for pet in ("cat", "dog")]
     results = finetune(rows, tmp_path, model=base, transform=New.name, max_steps=1)
     assert results["eval_tfidf_accuracy"] == 1  # Only the question tells the label.
 
