@@ -3,8 +3,8 @@
 import argparse
 import json
 import lzma
+import time
 from collections import defaultdict
-from functools import partial
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
@@ -12,8 +12,6 @@ from typing import Any
 from transformers import OpenAIGPTTokenizer
 
 from modeling_gpt1 import RELEASED_MODEL, GPT1Tokenizer
-
-from .timing import timed
 
 _ROUNDS = 7
 
@@ -41,16 +39,22 @@ def load_tokenizers() -> dict[str, Any]:
 
 
 def print_speed(novel: Path) -> None:
-    """Print how long each tokenizer takes for the novel, as one text and as a batch of paragraphs."""
+    """Print the CPU time, summed over threads, that each tokenizer takes for the novel in each kind of call."""
     text = novel.read_text(encoding="utf-8")
-    batches = {"one text": [text], "paragraphs": text.split("\n\n")}
-    for title, texts in batches.items():
+    paragraphs = text.split("\n\n")
+    calls: dict[str, dict[str, Any]] = {
+        "one text": {"text": text},
+        "paragraphs": {"text": paragraphs},
+        "pairs": {"text": paragraphs[:-1:2], "text_pair": paragraphs[1::2]},
+    }
+    for title, arguments in calls.items():
         seconds = defaultdict(list)
         for _ in range(_ROUNDS):
             # Each round loads them again, so that their caches of words are empty.
             for name, tokenizer in load_tokenizers().items():
-                encode = partial(tokenizer, texts, verbose=False)
-                seconds[name].append(timed(encode, "cpu").seconds)
+                start = time.process_time()
+                tokenizer(**arguments, verbose=False)
+                seconds[name].append(time.process_time() - start)
         figures = [f"{name} {median(values):.3f} s" for name, values in seconds.items()]
         print(f"{title:<14}", *figures, sep="  ")
 

@@ -155,13 +155,16 @@ def _leading_ids(tokenizer: GPT1Tokenizer, texts: Sequence[str], room: int) -> l
     if isinstance(texts, str):
         raise TypeError("Pass a list of texts, not one text.")
     most_characters = _AMPLE_CHARACTERS_PER_TOKEN * room
-    rows = bare_ids(tokenizer, [text[:most_characters] for text in texts])
+    # Examples often share a text, as RACE's questions share their article.
+    distinct_texts = list(dict.fromkeys(texts))
+    rows = bare_ids(tokenizer, [text[:most_characters] for text in distinct_texts])
+    ids_of_text = dict(zip(distinct_texts, rows, strict=True))
     # The ids near a cut can differ from those of the whole text, so the cut must lie well beyond the room.
     safe_length = 2 * room + 32
-    for index, text in enumerate(texts):
-        if len(text) > most_characters and len(rows[index]) <= safe_length:
-            rows[index] = bare_ids(tokenizer, [text])[0]
-    return rows
+    for text in distinct_texts:
+        if len(text) > most_characters and len(ids_of_text[text]) <= safe_length:
+            ids_of_text[text] = bare_ids(tokenizer, [text])[0]
+    return [ids_of_text[text] for text in texts]
 
 
 def _room_for_texts(tokenizer: GPT1Tokenizer, max_length: int | None, num_texts: int) -> int:

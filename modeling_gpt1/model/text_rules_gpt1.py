@@ -7,6 +7,7 @@ A pattern that splits matches the empty string at the cut, and a space goes ther
 forgets what was matched so far, and `\\G` is where the previous match ended.
 """
 
+import functools
 import json
 import re
 from collections.abc import Collection
@@ -140,6 +141,20 @@ def with_text_rules(backend: Tokenizer) -> Tokenizer:
     backend.pre_tokenizer = build_pre_tokenizer()
     backend.decoder = build_decoder()
     return backend
+
+
+def has_text_rules(backend: Tokenizer) -> bool:
+    """Tell whether a backend reads text by these rules, and not by a user's own."""
+    try:
+        settings = (step_settings(backend.normalizer), step_settings(backend.pre_tokenizer))
+    except Exception:  # A step that is written in Python has no settings, and the error has no class of its own.
+        return False
+    return settings == _reading_settings()
+
+
+@functools.cache
+def _reading_settings() -> tuple[Any, Any]:
+    return step_settings(build_normalizer()), step_settings(build_pre_tokenizer())
 
 
 def build_normalizer() -> normalizers.Normalizer:

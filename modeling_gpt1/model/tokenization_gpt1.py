@@ -1,26 +1,30 @@
 """GPT-1's tokenizer: the 2018 text rules and BPE, plus the tokens that frame a task's input."""
 
 import functools
+import itertools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tokenizers import AddedToken, Tokenizer, processors
+from tokenizers import AddedToken, Encoding, Tokenizer, processors
 from tokenizers.models import BPE
-from transformers import TokenizersBackend
+from transformers import BatchEncoding, TokenizersBackend
 from transformers.utils import logging
 
 from .migration_gpt1 import FORMAT, migrate_tokenizer
+from .offsets_gpt1 import may_need_widening, widen_offsets
 from .saving_gpt1 import TOKENIZER_CODE, SavesOwnCode, save_code
 from .text_rules_gpt1 import (
     END_OF_WORD,
     KEPT_NEWLINE,
     NEWLINES,
     build_decoder,
+    has_text_rules,
     step_settings,
     with_text_rules,
 )
+from .words_gpt1 import encode_by_word
 
 logger = logging.get_logger(__name__)
 
@@ -36,6 +40,18 @@ _OWN_TOKENS = (UNKNOWN, *TASK_TOKENS.values())
 _ANY_OWN_TOKEN = re.compile("|".join(_OWN_TOKENS))
 # This matches the white space between two words if it holds a newline.
 _LINE_BREAK = re.compile(rf"(?<=\S)[^\S{NEWLINES}]*[{NEWLINES}]\s*+(?=\S)")
+# In fewer characters than this, too few words repeat for the fast path to gain anything.
+_LONG_BATCH = 10_000
+# The fast path follows these options of a call. Any other must be off.
+_FAST_PATH_OPTIONS = {
+    "add_special_tokens",
+    "padding_strategy",
+    "truncation_strategy",
+    "max_length",
+    "return_attention_mask",
+    "split_special_tokens",
+    "verbose",
+}
 
 
 class _Template(NamedTuple):
@@ -63,6 +79,29 @@ class _Template(NamedTuple):
                 single.append(self.extract[0])
         tokens = [token for token in (self.start, self.delimiter, self.extract) if token]
         return processors.TemplateProcessing(single=single, pair=pair, special_tokens=tokens)
+
+
+class _LazyEncodings(Sequence[Encoding]):
+    """The encodings behind `word_ids`, `char_to_token` and the like. They are computed if anyone reads them."""
+
+    def __init__(self, compute: Callable[[], list[Encoding]]) -> None:
+        self._get = functools.cache(compute)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._get()[index]
+
+    def __len__(self) -> int:
+        return len(self._get())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (self._get(),)
+
+
+class _Words(str):
+    """Tokens that `convert_tokens_to_string` has already joined, and which therefore end at the end of a word."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
 
 
 class GPT1Tokenizer(SavesOwnCode, TokenizersBackend):
@@ -152,12 +191,96 @@ class GPT1Tokenizer(SavesOwnCode, TokenizersBackend):
         # Outside a batch, transformers takes an empty second text for none. A space has no tokens either.
         if text_pair == "":
             text_pair = " "
-        return super()._encode_plus(
-            text,
-            text_pair,
-            split_special_tokens=bool(split_special_tokens),
-            **kwargs,
+        options = {**kwargs, "split_special_tokens": bool(split_special_tokens)}
+        if text_pair is None:
+            batch = self._encode_fast(text, options)
+            if batch is not None:
+                return batch
+        return self._encode_fully(text, text_pair, options)
+
+    def _encode_fully(self, text: Any, text_pair: Any, options: dict[str, Any]) -> BatchEncoding:
+        """Run the backend on the whole texts, and correct the offsets where it has merged characters."""
+        batch = super()._encode_plus(text, text_pair, **options)
+        if not (batch.is_fast and may_need_widening([text, text_pair]) and has_text_rules(self.backend_tokenizer)):
+            return batch
+
+        is_split = bool(options.get("is_split_into_words"))
+        is_batched = not isinstance(text[0] if is_split and text else text, str)
+        if text_pair is None:
+            examples = list(text) if is_batched else [text]
+        else:
+            examples = list(zip(text, text_pair, strict=True)) if is_batched else [(text, text_pair)]
+        example_of_row = [int(index) for index in batch.get("overflow_to_sample_mapping", range(len(examples)))]
+        verbatim_ids = {index for index, token in self.added_tokens_decoder.items() if not token.normalized}
+        verbatim_ids.discard(self.unk_token_id)
+
+        def widened_encodings() -> list[Encoding]:
+            for index, rows in itertools.groupby(range(len(example_of_row)), key=example_of_row.__getitem__):
+                widen_offsets([batch.encodings[row] for row in rows], examples[index], is_split, verbatim_ids)
+            return batch.encodings
+
+        encodings = _LazyEncodings(widened_encodings)
+        if "offset_mapping" in batch:
+            offsets = [encoding.offsets for encoding in encodings]
+            has_batch_axis = is_batched or options.get("return_tensors") or "overflow_to_sample_mapping" in batch
+            batch["offset_mapping"] = offsets if has_batch_axis else offsets[0]
+        return BatchEncoding(batch.data, encodings, options.get("return_tensors"), n_sequences=batch.n_sequences)
+
+    def _encode_fast(self, text: Any, options: dict[str, Any]) -> BatchEncoding | None:
+        """Encode a long batch word by word, or return None if that would not equal `_encode_fully`."""
+        is_batched = isinstance(text, list | tuple)
+        texts = list(text) if is_batched else [text]
+        if not self._suits_fast_path(texts, options):
+            return None
+        encode = functools.partial(super()._encode_plus, split_special_tokens=options["split_special_tokens"])
+        rows = encode_by_word(
+            texts,
+            lambda lines: encode(lines, add_special_tokens=False, verbose=False)["input_ids"],
+            self.newline_token_id,
         )
+        if rows is None:
+            return None
+
+        # A text of one token shows what the frame puts before and after any text.
+        sample = encode("a", add_special_tokens=options["add_special_tokens"], verbose=False)
+        position = sample.sequence_ids().index(0)
+        before = sample["input_ids"][:position]
+        after = sample["input_ids"][position + 1 :]
+        room = None
+        if options["truncation_strategy"] != "do_not_truncate":
+            room = options["max_length"] - len(before) - len(after)
+            if room < 1:
+                return None
+        rows = [before + ids[:room] + after for ids in rows]
+        self._eventual_warn_about_too_long_sequence(max(rows, key=len), options["max_length"], options["verbose"])
+
+        masks = [[1] * len(ids) for ids in rows]
+        data: dict[str, Any] = {"input_ids": rows, "attention_mask": masks}
+        if not is_batched:
+            data = {"input_ids": rows[0], "attention_mask": masks[0]}
+        encodings = _LazyEncodings(lambda: self._encode_fully(texts, None, options).encodings)
+        return BatchEncoding(data, encodings, n_sequences=1)
+
+    def _suits_fast_path(self, texts: list[Any], options: dict[str, Any]) -> bool:
+        if not all(isinstance(text, str) for text in texts) or sum(map(len, texts)) < _LONG_BATCH:
+            return False
+        asks_only_for_ids = (
+            options.keys() >= _FAST_PATH_OPTIONS
+            and not any(value for name, value in options.items() if name not in _FAST_PATH_OPTIONS)
+            and options["padding_strategy"] == "do_not_pad"
+            and options["truncation_strategy"] != "only_second"
+            and options["return_attention_mask"] is not False
+            and self.truncation_side == "right"
+            and "token_type_ids" not in self.model_input_names
+            and "attention_mask" in self.model_input_names
+        )
+        # A user's own rules or tokens may span several words, and BPE dropout splits a word anew each time.
+        reads_words_alone = (
+            has_text_rules(self.backend_tokenizer)
+            and self.get_added_vocab().keys() <= set(_OWN_TOKENS)
+            and not self.backend_tokenizer.model.dropout
+        )
+        return asks_only_for_ids and reads_words_alone and self.newline_token_id != self.unk_token_id
 
     def prepare_text(self, text: str, spell_task_tokens: bool = True) -> str:
         """Change a text, but not its length, so that `backend_tokenizer` reads it as this class does."""
@@ -200,6 +323,14 @@ class GPT1Tokenizer(SavesOwnCode, TokenizersBackend):
         tokenizer_kwargs = dict(kwargs.pop("tokenizer_kwargs", None) or {})
         tokenizer_kwargs.setdefault("split_special_tokens", bool(self.split_special_tokens))
         return super().apply_chat_template(*args, tokenizer_kwargs=tokenizer_kwargs, **kwargs)
+
+    # Decoding
+
+    def convert_tokens_to_string(self, tokens: list[str]) -> str:
+        """Join tokens as `decode` does, but with no space in front."""
+        # The token-classification pipeline joins each word's tokens, and then joins the results.
+        tokens = [token + END_OF_WORD if isinstance(token, _Words) else token for token in tokens]
+        return _Words(super().convert_tokens_to_string(tokens).removeprefix(" "))
 
     # Following the user's changes to the tokens
 

@@ -6,7 +6,13 @@ from torch.testing import assert_close
 from transformers import DataCollatorForMultipleChoice
 
 from modeling_gpt1 import GPT1ForMultipleChoice, GPT1ForSequenceClassification
-from modeling_gpt1.data import encode_classification, encode_entailment, encode_multiple_choice, encode_similarity
+from modeling_gpt1.data import (
+    encode_classification,
+    encode_entailment,
+    encode_multiple_choice,
+    encode_similarity,
+    encoders,
+)
 from modeling_gpt1.data.encoders import bare_ids, encode_texts
 
 from ..tiny import WORDS
@@ -79,3 +85,14 @@ def test_of_three_texts_a_short_one_stays_whole_and_the_others_share_the_rest(fr
     start, delimiter, extract = framing.bos_token_id, framing.sep_token_id, framing.eos_token_id
     assert encoded["input_ids"] == [[start, *first[:5], delimiter, *short, delimiter, *last[:5], extract]]
     assert encoded.truncated == [True]
+
+
+def test_a_context_that_examples_share_is_tokenized_once(framing, monkeypatch):
+    contexts = ["the cat " * 40, "a dog", "the cat " * 40]
+    choices = [["sat", "ran"], ["it", "a"], ["a cat sat", "it"]]
+    alone = [encode_multiple_choice(framing, [text], [own]) for text, own in zip(contexts, choices, strict=True)]
+    given = []
+    monkeypatch.setattr(encoders, "bare_ids", lambda _, texts: given.extend(texts) or bare_ids(framing, texts))
+    together = encode_multiple_choice(framing, contexts, choices)
+    assert together["input_ids"] == [each["input_ids"][0] for each in alone]
+    assert given.count(contexts[0]) == 1

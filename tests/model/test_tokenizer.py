@@ -4,13 +4,15 @@ import random
 from pathlib import Path
 
 import pytest
-from tokenizers import AddedToken, Tokenizer, processors
-from transformers import AutoTokenizer
+import torch
+from tokenizers import AddedToken, Tokenizer, normalizers, processors
+from transformers import AutoTokenizer, TokenizersBackend, pipeline
 
-from modeling_gpt1 import RELEASED_MODEL, GPT1Tokenizer
+from modeling_gpt1 import RELEASED_MODEL, GPT1ForTokenClassification, GPT1Tokenizer
 from modeling_gpt1.data import encode_classification, load_corpus
 
 from ..hub.stored import FOLDER
+from ..tiny import sentences
 
 # Texts written for this project, with the ids that the authors' encoder gives them.
 EDGE_CASES = [json.loads(line) for line in Path(__file__).with_name("edge_cases.jsonl").read_bytes().splitlines()]
@@ -205,6 +207,114 @@ def test_each_tokens_offsets_hold_its_letters(tokenizer):
         encoded = tokenizer(text, return_offsets_mapping=True)
         spans = [text[start:end].lower().strip() for start, end in encoded.offset_mapping]
         assert spans == [token.removesuffix("</w>").strip() for token in encoded.tokens()]
+
+
+MERGED = ["&amp;", "&lt;", "&amp;gt;", "&quot;", "&#039;", "&mdash;", "â€™", "â€“", "e\u0301", "\u1112\u1161\u11ab"]
+
+
+@pytest.mark.parametrize("spelling", [*MERGED, "\r\n  "])
+def test_a_token_that_replaces_several_characters_covers_them_all(framing, spelling):
+    text = f"a {spelling} a"
+    span = (2, 2 + len(spelling) + spelling.isspace())
+    encoded = framing(text, return_offsets_mapping=True)
+    assert encoded.offset_mapping == [(0, 0), (0, 1), span, (len(text) - 1, len(text)), (0, 0)]
+    assert framing(text).char_to_token(2) == 2
+    assert pickle.loads(pickle.dumps(framing([text]))).token_to_chars(0, 2) == span
+
+
+def test_whole_offsets_survive_pairs_windows_padding_and_split_words(tokenizer):
+    questions, passages = ["a", "&lt; a"], ["a a", "a &amp; a a &gt; a &quot;"]
+    options = {"truncation": "only_second", "max_length": 8, "padding": True, "padding_side": "left"}
+    options |= {"return_overflowing_tokens": True, "return_offsets_mapping": True, "return_tensors": "pt"}
+    windows = tokenizer(questions, passages, **options)
+    spans = []
+    for row, example in enumerate(windows.overflow_to_sample_mapping):
+        for sequence, (start, end) in zip(windows.sequence_ids(row), windows.offset_mapping[row], strict=True):
+            if sequence is not None:
+                spans.append((questions, passages)[sequence][example][start:end])
+    assert " ".join(spans) == "a a a &lt; a a &amp; a &lt; a a &gt; a &lt; a &quot;"
+
+    words = tokenizer(["a", "&amp;", "&hellip;"], is_split_into_words=True, return_offsets_mapping=True)
+    assert words.offset_mapping[:3] == [(0, 1), (0, 5), (0, 8)]
+
+
+@pytest.mark.filterwarnings("ignore:Tokenizer does not support real words")
+@pytest.mark.parametrize("strategy", ["simple", "first", "average", "max"])
+def test_the_token_classification_pipeline_gives_the_words(base, tokenizer, strategy):
+    model = GPT1ForTokenClassification.from_pretrained(base, id2label={0: "I-NAME", 1: "O"})
+    torch.nn.init.zeros_(model.classifier.weight)
+    model.classifier.bias.data = torch.tensor([1.0, 0.0])
+    tagger = pipeline("token-classification", model, tokenizer=tokenizer, aggregation_strategy=strategy)
+    assert [entity["word"] for entity in tagger("Anna Matsat sat")] == ["anna matsat sat"]
+
+
+class Lowering:
+    def normalize(self, text):
+        text.lowercase()
+
+
+def long_texts(extra=()):
+    rng = random.Random(0)
+    pieces = [*sentences(5), *MERGED, *"aS.'\"-$,:5 \t\r\n\xa0", " ", " ", "he'd've", "gonna", "Mr.", "km", *extra]
+    return ["", " \n", *("".join(rng.choices(pieces, k=40)) for _ in range(100))]
+
+
+def assert_equals_the_full_pipeline(tokenizer, texts, **options):
+    batch = tokenizer(texts, verbose=False, **options)
+    full = tokenizer(texts, verbose=False, return_offsets_mapping=True, **options)
+    offsets = full.pop("offset_mapping")
+    assert dict(batch) == dict(full)
+    assert batch[-1].offsets == (offsets if isinstance(texts, str) else offsets[-1])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"add_special_tokens": False},
+        {"truncation": True, "max_length": 20},
+        {"padding": True},
+        {"return_attention_mask": False},
+        {"return_token_type_ids": True},
+    ],
+)
+def test_a_long_batch_gets_the_ids_of_the_full_pipeline(framing, options):
+    assert_equals_the_full_pipeline(framing, long_texts(), **options)
+    assert_equals_the_full_pipeline(framing, " ".join(long_texts()), **options)
+
+
+@pytest.mark.parametrize("odd", ["\n&nbsp;\n", "\n\x00\n", "\x0b", "\x1c", "\x85", "\u2028", "\ufdd0", "<pad>"])
+def test_odd_white_space_in_a_long_batch_is_read_as_in_a_short_one(tokenizer, odd):
+    assert_equals_the_full_pipeline(tokenizer, long_texts([odd]))
+    assert_equals_the_full_pipeline(tokenizer, [" " * 20_000, odd])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        *CHANGES,
+        lambda t: t.add_tokens(["a a"]),
+        lambda t: setattr(t, "truncation_side", "left"),
+        lambda t: setattr(t.backend_tokenizer, "normalizer", normalizers.Replace("a a", "it")),
+        lambda t: setattr(t.backend_tokenizer, "normalizer", normalizers.Normalizer.custom(Lowering())),
+    ],
+)
+def test_a_long_batch_follows_the_users_changes(framing, change):
+    change(framing)
+    assert_equals_the_full_pipeline(framing, long_texts(["a a", " New York "]), truncation=True, max_length=40)
+
+
+def test_a_long_batch_tokenizes_each_distinct_word_once(tokenizer, monkeypatch):
+    given = []
+    encode = TokenizersBackend._encode_plus
+
+    def record(self, text, *args, **kwargs):
+        given.extend(text)
+        return encode(self, text, *args, **kwargs)
+
+    monkeypatch.setattr(TokenizersBackend, "_encode_plus", record)
+    tokenizer(["the cat sat"] * 1000, truncation=True)
+    assert " ".join(given).count("cat") == 1
 
 
 def test_added_words_decode_as_words(tokenizer, tmp_path):
