@@ -26,6 +26,8 @@ from .migration_gpt1 import MultipleChoiceMigration
 from .no_answer_gpt1 import NoAnswer
 from .packing_gpt1 import Mask, attend, into_rows
 from .patches_gpt1 import register_peft_defaults, replicas_own_hooks
+from .plan_gpt1 import PlannedBatch, task_batch
+from .precision_gpt1 import casts_weights_together, residual_stream
 from .saving_gpt1 import SavingMixin
 from .task_batch_gpt1 import TaskBatch
 from .text_rules_gpt1 import END_OF_WORD  # noqa: F401
@@ -111,10 +113,11 @@ class GPT1Block(GradientCheckpointingLayer):
         self.mlp_norm = nn.LayerNorm(config.hidden_size, eps=config.layer_norm_eps)
         self.dropout = Dropout(config, "residual_dropout")
 
+    @casts_weights_together
     def forward(self, x: Tensor, mask: Mask, **kwargs: Any) -> Tensor:
         attended, _ = self.attention(x, mask, **kwargs)
-        n = self.attention_norm(x + self.dropout(attended))
-        return self.mlp_norm(n + self.dropout(self.mlp(n)))
+        n = residual_stream(self.attention_norm(x + self.dropout(attended)))
+        return residual_stream(self.mlp_norm(n + self.dropout(self.mlp(n))))
 
 
 class GPT1PreTrainedModel(LoadingMixin, SavingMixin, LMHeadMixin, PreTrainedModel):
@@ -240,6 +243,7 @@ class GPT1TaskModel(GPT1PreTrainedModel):
 
     In evaluation mode `loss` is L2 alone. Besides its named arguments, `forward` takes `packing`, which
     overrides the config's, and `auxiliary_loss=True`, with which `loss` is λ · L1 even without labels.
+    On a GPU, `GPT1Trainer` passes a `plan` in place of the ids.
     """
 
     _tied_weights_keys = {"lm_head.weight": "model.embed_tokens.weight"}
@@ -256,7 +260,7 @@ class GPT1TaskModel(GPT1PreTrainedModel):
         self.classifier = nn.Linear(config.hidden_size, num_labels)
         self.post_init()
 
-    def _add_auxiliary_loss(self, task_loss: Tensor | None, batch: TaskBatch) -> Tensor | None:
+    def _add_auxiliary_loss(self, task_loss: Tensor | None, batch: TaskBatch | PlannedBatch) -> Tensor | None:
         if not (self.training and self.config.lm_loss_weight and batch.can_add_auxiliary_loss(task_loss)):
             return task_loss
         states, targets, weights = batch.next_tokens()
@@ -286,7 +290,7 @@ class GPT1ForSequenceClassification(GPT1TaskModel):
         **kwargs: Any,
     ) -> outputs.SequenceClassifierOutput:
         """Classify each row of `input_ids`, which is (batch, length)."""
-        batch = TaskBatch(self, input_ids, attention_mask, position_ids, cache, inputs_embeds, **kwargs)
+        batch = task_batch(self, input_ids, attention_mask, position_ids, cache, inputs_embeds, **kwargs)
         if self.config.symmetric:
             batch.add_other_order()
         extract, out = batch.run_decoder()  # (batch, orders, hidden)
@@ -329,7 +333,7 @@ class GPT1ForMultipleChoice(MultipleChoiceMigration, GPT1TaskModel):
 
         `input_ids` is (batch, choices, length) or, with `num_choices`, (batch * choices, length).
         """
-        batch = TaskBatch(
+        batch = task_batch(
             self,
             input_ids,
             attention_mask,

@@ -10,6 +10,9 @@ import torch
 from torch import Tensor
 from transformers.utils import is_tracing
 
+# Devices of this type get the CPU's own kernels. With another value, a CPU runs what a GPU would.
+HOST_TYPE = "cpu"
+
 # This name is private. On a torch that lacks it, the answer is always yes, and the plain operations run.
 _functorch_is_active = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
 
@@ -22,6 +25,20 @@ def in_torch_func() -> bool:
 def is_eager(x: Tensor) -> bool:
     """Return whether Python may read the values of `x`: no compiler, exporter or `torch.func` is at work."""
     return not (torch.compiler.is_compiling() or is_tracing(x) or x.is_meta or in_torch_func())
+
+
+def is_host(device: torch.device) -> bool:
+    """Return whether a device should run the code that suits a CPU, and not that for a GPU."""
+    return device.type == HOST_TYPE
+
+
+def compute_dtype(x: Tensor) -> torch.dtype:
+    """Return the precision in which a matrix product with `x` would run here."""
+    device_type = x.device.type
+    can_be_cast = x.dtype != torch.float64 and device_type != "meta"
+    if can_be_cast and torch.is_autocast_enabled(device_type):
+        return torch.get_autocast_dtype(device_type)
+    return x.dtype
 
 
 def to_host(*tensors: Tensor | None) -> list[Any]:

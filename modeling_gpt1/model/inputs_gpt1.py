@@ -26,6 +26,14 @@ logger = logging.get_logger(__name__)
 CACHE = dataclasses.fields(BaseModelOutputWithPast)[1].name
 
 
+@dataclasses.dataclass
+class Layout:
+    """A finished mask and the positions. The decoder takes it as a mask, and then reads no tensor's values."""
+
+    mask: Tensor  # (rows, 1, width, width)
+    positions: Tensor  # (rows, width)
+
+
 def cache_arguments(forward: Callable[..., Any]) -> Callable[..., Any]:
     """Make `forward` take the cache by either name, and build one in training mode only on request."""
     signature = inspect.signature(forward)
@@ -95,6 +103,8 @@ def mask_and_positions(
     """Return what each token may attend to, and its position. The mask is None where causality is enough."""
     if isinstance(mask, Packing):
         return mask, mask.positions[None]
+    if isinstance(mask, Layout):
+        return mask.mask, mask.positions
 
     rows, length = embeddings.shape[:2]
     if mask is not None and mask.ndim in (1, 3):

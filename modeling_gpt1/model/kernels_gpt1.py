@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from .devices_gpt1 import in_torch_func
+from .devices_gpt1 import in_torch_func, is_host
+from .precision_gpt1 import cast_parameters_of
 
 
 def _find_onednn_linear() -> Any:
@@ -47,7 +48,7 @@ def _is_eager_cpu(x: Tensor) -> bool:
     return (
         not torch.compiler.is_compiling()
         and type(x) in (Tensor, nn.Parameter)  # Quantized and sharded tensors are subclasses.
-        and x.is_cpu
+        and is_host(x.device)
         and not torch.jit.is_tracing()
         and not in_torch_func()
     )
@@ -77,8 +78,11 @@ class _UseKernels(TorchFunctionMode):
 def project(layer: nn.Module, x: Tensor) -> Tensor:
     """Compute `layer(x)` with the faster kernel.
 
-    The layer stays a plain `nn.Linear` and is called as usual, so hooks, adapters and quantizers all work.
+    The layer stays a plain `nn.Linear`. If it has a hook, an adapter or a quantizer, it is called as usual.
     """
+    cast_parameters = cast_parameters_of(layer)
+    if cast_parameters is not None:
+        return F.linear(x, *cast_parameters)
     if not _suits_onednn(x):
         return layer(x)
     # The context slows down every operation within it, so it covers this call alone.
@@ -176,7 +180,7 @@ def attention_kernel(query: Tensor, dropout_p: float) -> AbstractContextManager[
     """Return a context within which SDPA runs the kernel that suits the query's device."""
     if query.is_cuda and not torch.compiler.is_compiling():
         return _without_cudnn()
-    if dropout_p and _is_eager_cpu(query):
+    if dropout_p and (_is_eager_cpu(query) or query.is_mps):
         return _UseKernels()
     return nullcontext()
 
@@ -199,7 +203,10 @@ def _without_cudnn() -> Iterator[None]:
 def attention(
     query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, *args: Any, **kwargs: Any
 ) -> Tensor:
-    """Compute SDPA, which has no fused CPU kernel with dropout. In that case, work in tiles."""
+    """Compute SDPA, whose fused kernels for a CPU and for Apple's MPS have no dropout."""
+    if query.is_mps:
+        return _unfused_attention(query, key, value, attn_mask, *args, **kwargs)
+
     length = query.shape[-2]
     suits_tiles = (
         not args
@@ -219,6 +226,38 @@ def attention(
         scale=kwargs["scale"],
         dropout_p=kwargs["dropout_p"],
     )
+
+
+def additive_mask(is_visible: Tensor, dtype: torch.dtype) -> Tensor:
+    """Turn a boolean mask into one that is added to the scores, as SDPA would in every block."""
+    return torch.full_like(is_visible, -torch.inf, dtype=dtype).masked_fill_(is_visible, 0)
+
+
+def _unfused_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+) -> Tensor:
+    """Attend with plain operations.
+
+    On MPS, torch takes its fused kernel whenever no gradient is needed, as in a frozen block. That kernel
+    refuses dropout, and in older releases it ignores it.
+    """
+    if scale is None:
+        scale = query.shape[-1] ** -0.5
+    scores = query @ key.mT * scale  # (batch, heads, queries, keys)
+    if is_causal:
+        mask = scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril()
+    if mask is not None and mask.dtype == torch.bool:
+        scores = scores.where(mask, torch.finfo(scores.dtype).min)
+    elif mask is not None:
+        scores = scores + mask
+    weights = scores.softmax(dim=-1, dtype=torch.float32).to(value.dtype)
+    return F.dropout(weights, dropout_p) @ value
 
 
 def _hides_future(mask: Tensor | None, length: int, is_causal: bool) -> bool:

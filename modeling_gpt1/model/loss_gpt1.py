@@ -1,6 +1,5 @@
 """The output layer, and a language-model loss that never holds all of the logits."""
 
-import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -9,7 +8,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
-from .devices_gpt1 import in_torch_func
+from .devices_gpt1 import compute_dtype, in_torch_func, is_host
 from .kernels_gpt1 import linear
 
 IGNORED = -100  # This label counts for nothing in a loss.
@@ -20,13 +19,14 @@ class _Tile(NamedTuple):
 
     tokens: int
     vocabulary_entries: int
-    alignment: int  # The number of entries is a multiple of this.
 
 
-# A CPU's tile stays small enough for the allocator to reuse. Tensor cores are slow on a width such as
-# 40,482.
-_CPU_TILE = _Tile(tokens=1024, vocabulary_entries=2048, alignment=1)
-_GPU_TILE = _Tile(tokens=8192, vocabulary_entries=8192, alignment=64)
+# A CPU's tile stays small enough for the allocator to reuse.
+_CPU_TILE = _Tile(tokens=1024, vocabulary_entries=2048)
+# A GPU takes the whole vocabulary at once, for this many tokens.
+_GPU_CHUNK_TOKENS = 4096
+# Tensor cores are slow on a width such as 40,482, so a GPU pads the vocabulary to a multiple of this.
+_GPU_ALIGNMENT = 64
 # With a fixed number of chunks, a compiled graph does not depend on the number of tokens.
 _COMPILED_CHUNKS = 4
 
@@ -102,46 +102,15 @@ class _ChunkedLoss(torch.autograd.Function):
     ) -> Tensor:
         hidden_needs_grad = grad_enabled and ctx.needs_input_grad[0]
         table_needs_grad = grad_enabled and ctx.needs_input_grad[1]
-        tile = _CPU_TILE if hidden.is_cpu else _GPU_TILE
-        spans = _vocabulary_spans(len(table), tile)
-        table_parts = [table[span] for span in spans]
 
         # Weights near 1 do not underflow in half precision.
         scale = weights.max().clamp(min=1e-30)
         weights = (weights / scale)[:, None]
 
-        losses = []
-        hidden_grads = []
-        table_grad = torch.zeros_like(table, dtype=torch.float32) if table_needs_grad else None
-        for chunk in _token_chunks(len(hidden), tile):
-            h = hidden[chunk]
-            target = targets[chunk]
-            weight = weights[chunk]
-
-            # The loss is logsumexp(logits) - logits[target].
-            odds, total, max_logit = _softmax_parts(h, table_parts)
-            target_embedding = table[target].float()
-            log_sum_exp = max_logit + total.log()
-            target_logit = (h * target_embedding).sum(dim=-1, keepdim=True)
-            losses.append((weight * (log_sum_exp - target_logit)).sum())
-
-            # Its gradient for a state is the expected embedding minus the target's embedding.
-            if hidden_needs_grad:
-                pairs = zip(odds, table_parts, strict=True)
-                summed_embeddings = sum(linear(x.to(h.dtype), part.T).float() for x, part in pairs)
-                hidden_grads.append(weight * (summed_embeddings / total - target_embedding))
-
-            # Its gradient for an embedding is the state times its probability, minus the state at the
-            # target.
-            if table_grad is not None:
-                scaled_h = (h * weight / total).to(h.dtype)
-                for span, x in zip(spans, odds, strict=True):
-                    table_grad[span] += linear(x.to(h.dtype).T, scaled_h.T)
-                table_grad.index_add_(0, target, (-weight * h).float())
-
-        hidden_grad = torch.cat(hidden_grads) if hidden_needs_grad else None
+        compute = _loss_in_tiles if is_host(hidden.device) else _loss_in_one_pass
+        loss, hidden_grad, table_grad = compute(hidden, table, targets, weights, hidden_needs_grad, table_needs_grad)
         ctx.save_for_backward(hidden_grad, table_grad, scale)
-        return torch.stack(losses).sum() * scale
+        return loss * scale
 
     @staticmethod
     @once_differentiable
@@ -155,18 +124,95 @@ class _ChunkedLoss(torch.autograd.Function):
         return hidden_grad, table_grad, None, None, None
 
 
-def _vocabulary_spans(vocab_size: int, tile: _Tile) -> list[slice]:
-    """Cut the vocabulary into spans whose widths are aligned, but for a last narrow one."""
-    last_aligned_edge = vocab_size - vocab_size % tile.alignment
-    edges = sorted({*range(0, vocab_size, tile.vocabulary_entries), last_aligned_edge, vocab_size})
-    return [slice(start, end) for start, end in itertools.pairwise(edges)]
+def _loss_in_tiles(
+    hidden: Tensor, table: Tensor, targets: Tensor, weights: Tensor, hidden_needs_grad: bool, table_needs_grad: bool
+) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    """Return the loss and its gradients for `hidden` and `table`, from small pieces of the logits."""
+    entries = _CPU_TILE.vocabulary_entries
+    spans = [slice(start, start + entries) for start in range(0, len(table), entries)]
+    table_parts = [table[span] for span in spans]
+
+    losses = []
+    hidden_grads = []
+    table_grad = torch.zeros_like(table, dtype=torch.float32) if table_needs_grad else None
+    for chunk in _token_chunks(len(hidden), _CPU_TILE.tokens):
+        h = hidden[chunk]
+        target = targets[chunk]
+        weight = weights[chunk]
+
+        # The loss is logsumexp(logits) - logits[target].
+        odds, total, max_logit = _softmax_parts(h, table_parts)
+        target_embedding = table[target].float()
+        log_sum_exp = max_logit + total.log()
+        target_logit = (h * target_embedding).sum(dim=-1, keepdim=True)
+        losses.append((weight * (log_sum_exp - target_logit)).sum())
+
+        # Its gradient for a state is the expected embedding minus the target's embedding.
+        if hidden_needs_grad:
+            pairs = zip(odds, table_parts, strict=True)
+            summed_embeddings = sum(linear(x.to(h.dtype), part.T).float() for x, part in pairs)
+            hidden_grads.append(weight * (summed_embeddings / total - target_embedding))
+
+        # Its gradient for an embedding is the state times its probability, minus the state at the
+        # target.
+        if table_grad is not None:
+            scaled_h = (h * weight / total).to(h.dtype)
+            for span, x in zip(spans, odds, strict=True):
+                table_grad[span] += linear(x.to(h.dtype).T, scaled_h.T)
+            table_grad.index_add_(0, target, (-weight * h).float())
+
+    hidden_grad = torch.cat(hidden_grads) if hidden_needs_grad else None
+    return torch.stack(losses).sum(), hidden_grad, table_grad
 
 
-def _token_chunks(num_tokens: int, tile: _Tile) -> list[slice]:
+def _loss_in_one_pass(
+    hidden: Tensor, table: Tensor, targets: Tensor, weights: Tensor, hidden_needs_grad: bool, table_needs_grad: bool
+) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    """Return the same with few, large operations: three matrix products and one softmax for each chunk."""
+    vocab_size = len(table)
+    dtype = compute_dtype(table)
+    padded_table = F.pad(table.to(dtype), (0, 0, 0, -vocab_size % _GPU_ALIGNMENT))
+
+    target_log_probs = []
+    hidden_grads = []
+    table_grad = None
+    for chunk in _token_chunks(len(hidden), _GPU_CHUNK_TOKENS):
+        h = hidden[chunk]
+        log_prob, errors = _prediction_errors(h.to(dtype), padded_table, targets[chunk, None], vocab_size)
+        target_log_probs.append(log_prob)
+        if hidden_needs_grad:
+            hidden_grads.append(linear(errors, padded_table.T))
+        if table_needs_grad:
+            weighted_h = (h * weights[chunk]).to(dtype)
+            chunk_grad = linear(errors.T, weighted_h.T)[:vocab_size]
+            table_grad = chunk_grad.float() if table_grad is None else table_grad.add_(chunk_grad)
+
+    loss = -(weights * torch.cat(target_log_probs)).sum()
+    hidden_grad = weights * torch.cat(hidden_grads) if hidden_needs_grad else None
+    return loss, hidden_grad, table_grad
+
+
+def _prediction_errors(h: Tensor, padded_table: Tensor, target: Tensor, vocab_size: int) -> tuple[Tensor, Tensor]:
+    """Return the targets' log-probabilities, as (tokens, 1), and the loss's gradient for each logit.
+
+    That gradient is the logit's probability, less 1 at the target.
+    """
+    logits = linear(h, padded_table)
+    logits[:, vocab_size:].fill_(-torch.inf)
+    log_probs = logits.log_softmax(dim=-1, dtype=torch.float32)
+    del logits  # Each of these tensors takes hundreds of megabytes.
+    target_log_prob = log_probs.gather(-1, target)
+    errors = log_probs.exp_().to(h.dtype)
+    # The 1 is subtracted in fp32, because half precision cannot tell a probability of 0.999 from it.
+    errors.scatter_(-1, target, target_log_prob.expm1().to(h.dtype))
+    return target_log_prob, errors
+
+
+def _token_chunks(num_tokens: int, max_tokens: int) -> list[slice]:
     """Cut the tokens into chunks of about equal size."""
     count = _COMPILED_CHUNKS
     if not torch.compiler.is_compiling():
-        count = max(1, math.ceil(num_tokens / tile.tokens))
+        count = max(1, math.ceil(num_tokens / max_tokens))
     return [slice(i * num_tokens // count, (i + 1) * num_tokens // count) for i in range(count)]
 
 

@@ -15,12 +15,14 @@ from torch.nn import functional as F
 from transformers.utils.generic import is_flash_attention_requested
 
 from .configuration_gpt1 import GPT1Config
-from .devices_gpt1 import is_eager, send, to_host
-from .kernels_gpt1 import attention_kernel
+from .devices_gpt1 import is_eager, is_host, send, to_host
+from .kernels_gpt1 import additive_mask, attention_kernel
 
 # On a CPU, one more attention call takes about as long as this many query-key pairs. A GPU gets a
 # single call.
 _PAIRS_PER_CALL = 4096
+# On a GPU, SDPA copies a mask in every block unless its width is a multiple of this.
+_MASK_ALIGNMENT = 8
 
 
 class TextBounds(NamedTuple):
@@ -114,6 +116,16 @@ class Packing:
         self.token_of_slot = send(token_of_slot, device)
         self.slot_of_token = send(slot_of_token, device)
         self.slots_are_tokens = is_flash and len(token_of_slot) == len(slot_of_token)
+        self._additive_masks: dict[tuple[torch.device, torch.dtype], Tensor] = {}
+
+    def sdpa_mask(self, mask: Tensor, query: Tensor) -> Tensor:
+        """Return a group's mask as SDPA takes it fastest. On a GPU, the one group's is converted only once."""
+        if is_host(query.device) or len(self.groups) > 1 or torch.compiler.is_compiling():
+            return mask
+        kind = (query.device, query.dtype)
+        if kind not in self._additive_masks:
+            self._additive_masks[kind] = additive_mask(mask, query.dtype)
+        return self._additive_masks[kind]
 
     def pack(self, values: Tensor) -> Tensor:
         """Turn (rows, length, ...) into (1, tokens, ...)."""
@@ -167,7 +179,9 @@ def _group_examples(
     first_slot = torch.empty_like(sizes)
     groups = []
     num_slots = 0
-    for members, width in _bucket_by_size(sizes.tolist(), on_cpu=device.type == "cpu"):
+    for members, width in _bucket_by_size(sizes.tolist(), on_cpu=is_host(device)):
+        if mask_inputs is not None and not is_host(device):
+            width += -width % _MASK_ALIGNMENT
         examples = sizes.new_tensor(members)
         columns = torch.arange(width, device=sizes.device).minimum(sizes[examples, None] - 1)
         tokens = first_token[examples, None] + columns
@@ -262,6 +276,8 @@ def _attend_packed(
         mask = group.mask
         if isinstance(mask, Tensor):
             mask = mask.to(q.device)
+            if module.config._attn_implementation == "sdpa":
+                mask = packing.sdpa_mask(mask, q)
         elif mask is None and module.config._attn_implementation == "eager":
             # The others are causal already.
             width = group.tokens.shape[1]

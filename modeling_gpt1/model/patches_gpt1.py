@@ -1,4 +1,4 @@
-"""What the model changes inside other libraries, where they have no public hook.
+"""What the model changes or reads inside other libraries, where they have no public hook.
 
 tests/model/test_patches.py fails when a library changes what one of these relies on.
 """
@@ -41,6 +41,21 @@ def register_peft_defaults() -> None:
         if table_name.endswith("_MODULES_MAPPING") and "gpt2" in table:
             gpt2_suffixes = tuple(table["gpt2"])
             table["gpt1"] = [ours for theirs, ours in our_names.items() if theirs.endswith(gpt2_suffixes)]
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Return whether a call of this module runs any hook, whether its own or one for all modules."""
+    shared = nn.modules.module
+    return bool(
+        module._forward_pre_hooks
+        or module._forward_hooks
+        or module._backward_pre_hooks
+        or module._backward_hooks
+        or shared._global_forward_pre_hooks
+        or shared._global_forward_hooks
+        or shared._global_backward_pre_hooks
+        or shared._global_backward_hooks
+    )
 
 
 def replicas_own_hooks(forward: Callable[..., Any]) -> Callable[..., Any]:

@@ -91,15 +91,15 @@ def test_a_forward_pass_waits_for_the_gpu_once_at_most(head, training, padding):
     assert_same_training(model, loss, expected)
 
 
-def test_the_loss_multiplies_by_aligned_tiles_on_a_gpu(monkeypatch):
-    monkeypatch.setattr(loss_gpt1, "_GPU_TILE", loss_gpt1._GPU_TILE._replace(tokens=16, vocabulary_entries=128))
+def test_the_loss_multiplies_by_a_padded_vocabulary_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(loss_gpt1, "_GPU_CHUNK_TOKENS", 16)
     model, batch = build("language", vocab_size=128 + 64 + 34).train(), labelled("language")
     batch["labels"][:, 1] = torch.tensor([127, 128, 192, 225])
     expected, widths = with_gradients(model, model(**batch).loss), set()
     monkeypatch.setattr(loss_gpt1, "linear", lambda x, weight: widths.update(weight.shape) or F.linear(x, weight))
     with FakeGPUs():
         loss = model.to("cuda:0")(**on_gpu(batch), skip_logits=True).loss
-    assert {width for width in widths if width > 16} == {128, 64, 34}
+    assert {width for width in widths if width > 16} == {256}
     assert_same_training(model, loss, expected)
 
 

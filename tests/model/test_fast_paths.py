@@ -90,7 +90,7 @@ def test_tiled_attention_equals_sdpa(masked, monkeypatch):
 
 @pytest.mark.parametrize("count", [None, 40])
 def test_the_chunked_loss_equals_the_loss_from_logits(count, monkeypatch):
-    monkeypatch.setattr(loss, "_CPU_TILE", loss._Tile(tokens=5, vocabulary_entries=16, alignment=1))
+    monkeypatch.setattr(loss, "_CPU_TILE", loss._Tile(tokens=5, vocabulary_entries=16))
     model, ids = make(GPT1ForCausalLM).train(), torch.randint(40, (3, 9))
     batch = {"input_ids": ids, "labels": ids.masked_fill(ids < 10, -100), "num_items_in_batch": count}
     ours = model(**batch, skip_logits=True)
@@ -114,8 +114,10 @@ def test_the_pretraining_step_is_one_graph_with_no_mask_and_recompiles_once():
     assert [(node.kwargs["attn_mask"], node.kwargs["is_causal"]) for node in calls] == [(None, True)]
 
 
-def test_the_compiled_step_has_the_plain_gradients(monkeypatch):
-    monkeypatch.setattr(loss, "_CPU_TILE", loss._GPU_TILE)  # It cuts this vocabulary in two.
+@pytest.mark.parametrize("host_type", ["cpu", "none"])
+def test_the_compiled_step_has_the_plain_gradients(host_type, monkeypatch):
+    monkeypatch.setattr(devices, "HOST_TYPE", host_type)
+    monkeypatch.setattr(loss, "_CPU_TILE", loss._Tile(tokens=1024, vocabulary_entries=64))
     model = make(GPT1ForCausalLM, vocab_size=80, num_hidden_layers=1).train()
     ids = torch.randint(80, (2, 9))
     ours = torch.compile(model, backend="aot_eager", fullgraph=True)(ids, labels=ids, skip_logits=True).loss
