@@ -17,10 +17,9 @@ naming it, unless `choose_transformation` in columns.py learns to tell it by its
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from transformers import DataCollatorForMultipleChoice, DataCollatorWithPadding
-
 from ..model.architecture_gpt1 import GPT1ForMultipleChoice, GPT1ForSequenceClassification
 from ..model.tokenization_gpt1 import GPT1Tokenizer
+from .collators import PaddingCollator
 from .encoders import Encoded, encode_multiple_choice, encode_texts
 
 # These are the parts that a text can play in an example. Each has its flag, such as --question_column.
@@ -82,7 +81,7 @@ class Transformation:
 
     def collator(self, tokenizer: GPT1Tokenizer) -> Callable[..., Any]:
         """Return the function that pads encoded examples into a batch of tensors."""
-        return DataCollatorWithPadding(tokenizer)
+        return PaddingCollator(tokenizer, self.has_choices)
 
     def head_config(self, labels: tuple[str, ...] | None, problem_type: str | None = None) -> dict[str, Any]:
         """Return the arguments of `from_pretrained` that set a head up. No labels mean a score."""
@@ -164,9 +163,6 @@ class MultipleChoice(Transformation):
             num_choices=num_choices or None,
             max_length=max_length,
         )
-
-    def collator(self, tokenizer: GPT1Tokenizer) -> Callable[..., Any]:
-        return DataCollatorForMultipleChoice(tokenizer)
 
 
 # `Transform` is the type of the keyword `transform`. Its choices are the names that are registered above

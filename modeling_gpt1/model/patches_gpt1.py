@@ -58,6 +58,11 @@ def has_hooks(module: nn.Module) -> bool:
     )
 
 
+def has_tensor_hooks(parameter: nn.Parameter) -> bool:
+    """Return whether the backward pass runs a hook when it reaches this parameter."""
+    return bool(parameter._backward_hooks or parameter._post_accumulate_grad_hooks)
+
+
 def replicas_own_hooks(forward: Callable[..., Any]) -> Callable[..., Any]:
     """Give each replica of `nn.DataParallel` its own table of forward hooks before `forward` runs.
 

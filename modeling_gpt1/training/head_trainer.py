@@ -46,9 +46,19 @@ class HeadTrainer(GPT1Trainer):
     ) -> None:
         self.problem = problem
         self.class_weights = class_weights
+        # A replayed step cannot copy from the host, so each device keeps its own copy.
+        self._class_weights_by_device: dict[torch.device, Tensor] = {}
         self._unlogged_task_losses: list[Tensor] = []
         loss_function = None if class_weights is None else self._weighted_loss
         super().__init__(*args, compute_metrics=self._scores, compute_loss_func=loss_function, **kwargs)
+        if class_weights is not None:
+            weights_on_device = class_weights.to(self.args.device)
+            self._class_weights_by_device[weights_on_device.device] = weights_on_device
+
+    def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
+        loss = super().training_step(*args, **kwargs)
+        self._unlogged_task_losses.append(self.step_metrics["task_loss"])
+        return loss
 
     def compute_loss(
         self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, **kwargs: Any
@@ -57,7 +67,7 @@ class HeadTrainer(GPT1Trainer):
         loss, outputs = super().compute_loss(model, inputs, return_outputs=True, **kwargs)
         if model.training:
             task_losses = self.problem.losses(outputs["logits"].detach(), labels)
-            self._unlogged_task_losses.append(task_losses.mean())
+            self.step_metrics["task_loss"] = task_losses.mean()
         return (loss, outputs) if return_outputs else loss
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
@@ -81,7 +91,7 @@ class HeadTrainer(GPT1Trainer):
         """Return the terms whose sum is the task loss, each multiplied by the weight of its class."""
         if self.class_weights is None:
             return summed_over_labels(self.problem, logits, labels)
-        weights = self.class_weights.to(logits.device)
+        weights = self._class_weights_by_device.get(logits.device, self.class_weights).to(logits.device)
         if weights.ndim == 1:
             losses = F.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
             return weights[labels] * losses

@@ -10,16 +10,17 @@ from ..model.architecture_gpt1 import GPT1ForSequenceClassification, GPT1TaskMod
 from ..model.loss_gpt1 import IGNORED
 from .arguments import FastArguments
 from .optimizers import make_muon
+from .replay import ReplayingTrainer
 from .sharding import prepare_sharding
-from .trainer_internals import PatchedTrainer
 
 
-class GPT1Trainer(PatchedTrainer):
+class GPT1Trainer(ReplayingTrainer):
     """Takes the arguments of transformers' `Trainer`, and differs from it in these ways.
 
     - A task head keeps its auxiliary loss under `label_smoothing_factor` and `compute_loss_func`.
     - Label smoothing applies to training only, so `eval_loss` is the true loss.
     - A task head is evaluated on packed rows, unless its config has `packing=False`.
+    - On a GPU with CUDA, a task head's steps are replayed from CUDA graphs, unless `args.cuda_graphs` is False.
     - With `FastArguments`, the optimizer is `Muon`.
     - Under FSDP, `save_model` always writes an ordinary model.
     """
@@ -74,18 +75,22 @@ class GPT1Trainer(PatchedTrainer):
             # Each position predicts the next token. A learned prompt comes first, without labels.
             logits = logits[:, -labels.shape[1] : -1]
             labels = labels[:, 1:]
-        is_labelled = labels != IGNORED
-        logits = logits[is_labelled].float()  # (items, classes)
-        labels = labels[is_labelled]  # (items,)
+        if labels.ndim > 1:
+            # Many tokens have no label. Dropping them waits for the GPU, so a replayed step must not come here.
+            logits = logits[labels != IGNORED]
+            labels = labels[labels != IGNORED]
+        is_labelled = labels != IGNORED  # (items,)
+        logits = logits.float()  # (items, classes)
 
         log_probs = logits.log_softmax(dim=-1)
-        label_loss = F.nll_loss(log_probs, labels, reduction="sum")
+        label_loss = F.nll_loss(log_probs, labels, ignore_index=IGNORED, reduction="sum")
         is_offered = ~is_missing_choice(logits)
-        uniform_loss = -(log_probs.where(is_offered, 0).sum(dim=-1) / is_offered.sum(dim=-1)).sum()
+        mean_log_probs = log_probs.where(is_offered, 0).sum(dim=-1) / is_offered.sum(dim=-1)
+        uniform_loss = -mean_log_probs.where(is_labelled, 0).sum()
 
         smoothing = self.args.label_smoothing_factor if self.model.training else 0.0
         loss = (1 - smoothing) * label_loss + smoothing * uniform_loss
-        return average_over_batch(loss, len(labels), num_items_in_batch)
+        return average_over_batch(loss, is_labelled.sum(), num_items_in_batch)
 
     def _is_regression(self) -> bool:
         config = self.model.config
@@ -102,9 +107,9 @@ def is_missing_choice(logits: Tensor) -> Tensor:
     return logits <= torch.finfo(torch.float16).min
 
 
-def average_over_batch(loss: Tensor, items: int, num_items_in_batch: Tensor | int | None) -> Tensor:
+def average_over_batch(loss: Tensor, items: Tensor | int, num_items_in_batch: Tensor | int | None) -> Tensor:
     """Divide a micro-batch's summed loss by the items in the whole batch, or else by its own `items`."""
     if num_items_in_batch is None:
-        return loss / max(1, items)
+        return loss / torch.as_tensor(items).clamp(min=1)
     # Under DataParallel, Trainer repeats the count for each GPU.
     return loss / torch.as_tensor(num_items_in_batch).max()

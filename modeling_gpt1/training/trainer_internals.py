@@ -67,6 +67,19 @@ class PatchedTrainer(Trainer):
         self.model = self.accelerator.prepare_model(model, device_placement=True, evaluation_mode=True)
         self.model_wrapped = self.model
 
+    def flat_gradient(self) -> Tensor | None:
+        """Return one tensor that holds all gradients, if a subclass keeps them so."""
+        return None
+
+    def _clip_grad_norm(self, model: nn.Module) -> Any:
+        """Clip a flat gradient as one tensor, which takes the host far less time than visiting each parameter."""
+        gradient = self.flat_gradient()
+        if gradient is None:
+            return super()._clip_grad_norm(model)
+        holder = gradient.detach()  # Clipping reads nothing of it but its `grad`.
+        holder.grad = gradient
+        return self.accelerator.clip_grad_norm_([holder], self.args.max_grad_norm)
+
     def _save(self, output_dir: str | None = None, state_dict: dict[str, Tensor] | None = None) -> None:
         """Store the tied weight once. Gathering the shards makes a second copy of it."""
         if state_dict and self.model.config.tie_word_embeddings:

@@ -13,6 +13,8 @@ from modeling_gpt1.model import devices_gpt1, kernels_gpt1, precision_gpt1
 
 from ..tiny import inputs, make, pad
 
+pytestmark = pytest.mark.cpu
+
 
 @pytest.fixture
 def gpu_code(monkeypatch):

@@ -16,7 +16,14 @@ from modeling_gpt1.training.trainer_internals import RESUME_WARNINGS, PatchedTra
 
 from ..tiny import make, weights
 
-OVERRIDDEN = ["save_model", "_save", "_issue_warnings_after_load", "_load_scaler", "_load_optimizer_and_scheduler"]
+OVERRIDDEN = [
+    "save_model",
+    "_save",
+    "_issue_warnings_after_load",
+    "_load_scaler",
+    "_load_optimizer_and_scheduler",
+    "_clip_grad_norm",
+]
 ROWS = [{"input_ids": torch.arange(8), "labels": torch.arange(8)}] * 2
 
 

@@ -106,7 +106,7 @@ def _framed_texts(config: GPT1Config, ids: Tensor, mask: Tensor | None) -> list[
     return [row[is_real] for row, is_real in zip(ids.numpy(), real.numpy(), strict=True)]
 
 
-def _with_other_orders(texts: list[np.ndarray], delimiter: int) -> list[np.ndarray] | None:
+def _with_other_orders(texts: list[np.ndarray], delimiter: int | None) -> list[np.ndarray] | None:
     """Follow each `<start> a <delim> b <extract>` with `<start> b <delim> a <extract>`, if all are pairs."""
     both_orders = []
     for text in texts:
