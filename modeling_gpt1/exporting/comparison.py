@@ -2,23 +2,22 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..data.columns import ColumnOptions, find_empty_column, find_sentence_column, find_text_columns, read_texts
 from ..data.tables import TableOptions, open_table
 from ..data.tables.text_files import format_suffix, open_text
-from ..data.transformations import SCORES
-from ..inference.head import Head
-from ..loading.engines import Engine
+from ..data.transformations import SCORES, TRANSFORMATIONS
+from ..inference.head import Head, default_transform
 from ..metrics.problems import make_problem
 from ..model.architecture_gpt1 import GPT1TaskModel
 from ..model.tokenization_gpt1 import GPT1Tokenizer
@@ -32,14 +31,14 @@ _NO_TEXT = "--input_file has no text."
 
 def prepare_comparison(
     model: Any, tokenizer: GPT1Tokenizer, input_file: Any, text_column: str | None
-) -> Callable[[Engine], str]:
+) -> Callable[[nn.Module], str]:
     """Read the inputs, and return a function that compares an export with `model` on them, in a sentence.
 
     Reading comes first so that a fault in the user's file stops the export before anything is written.
     """
     if isinstance(model, GPT1TaskModel):
         head = Head.load((model, tokenizer))
-        examples = _read_examples(head, input_file, text_column)
+        examples = _sample_examples(head) if input_file is None else _read_examples(head, input_file, text_column)
         return partial(_compare_answers, head, examples)
 
     texts = _read_plain_texts(input_file, text_column)
@@ -54,14 +53,10 @@ def prepare_comparison(
 
 def _read_examples(head: Head, input_file: Any, text_column: str | None) -> dict[str, Any]:
     """Encode the first rows of a table as `predict` would, but for those that lack a text."""
-    known_columns = head.columns
-    if input_file is None:
-        input_file = _sample_table()
-        known_columns = {"text_pair": ["text_pair"]} if head.reads_pairs else {}
     table = open_table(input_file, TableOptions(), "the input")
     options = ColumnOptions(text_column=text_column)
     transformation = head.transformation(table, options)
-    roles = find_text_columns(table, transformation, options, known_columns)
+    roles = find_text_columns(table, transformation, options, head.columns)
 
     examples = []
     for place, row in islice(table, _MAX_ROWS):
@@ -74,16 +69,22 @@ def _read_examples(head: Head, input_file: Any, text_column: str | None) -> dict
     return transformation.encode(head.tokenizer, columns, head.max_length)
 
 
-def _sample_table() -> pd.DataFrame:
-    """Arrange the sample sentences in the columns that any kind of head needs."""
-    texts = sample_sentences("validation")
-    others = texts[::-1]
-    choices = [[texts[0], other] for other in others]
-    return pd.DataFrame({"text": texts, "text_pair": others, "choices": choices})
+def _sample_examples(head: Head) -> dict[str, Any]:
+    """Encode the sample sentences, with another sentence in each role that the head reads."""
+    transformation = TRANSFORMATIONS[head.transform or default_transform(head.reads_pairs)]
+    # An optional question would only continue the context, and is never cut to fit a small model.
+    roles = transformation.roles if transformation.has_choices else head.roles
+    sentences = sample_sentences("validation")
+    texts: dict[str, list[Any]] = {}
+    for offset, role in enumerate(roles):
+        texts[role] = sentences[offset:] + sentences[:offset]
+    if transformation.has_choices:
+        texts["choices"] = [[sentences[0], other] for other in texts["choices"]]
+    return transformation.encode(head.tokenizer, texts, head.max_length)
 
 
-def _compare_answers(head: Head, examples: dict[str, Any], engine: Engine) -> str:
-    exported_head = Head.load((engine, head.tokenizer))
+def _compare_answers(head: Head, examples: dict[str, Any], engine: nn.Module) -> str:
+    exported_head = replace(head, model=engine)
     source_logits = head.logits(examples, _BATCH_SIZE)
     export_logits = exported_head.logits(examples, _BATCH_SIZE)
     differences = np.abs(source_logits - export_logits)
@@ -120,7 +121,7 @@ def _read_plain_texts(input_file: Any, text_column: str | None) -> list[str]:
 
 
 @torch.no_grad()
-def _compare_tokens(model: Any, blocks: list[list[int]], engine: Engine) -> str:
+def _compare_tokens(model: Any, blocks: list[list[int]], engine: nn.Module) -> str:
     unchanged = 0
     max_difference = 0.0
     source_loss = torch.zeros(())

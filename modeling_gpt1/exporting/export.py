@@ -1,4 +1,4 @@
-"""`export` writes a model for transformers' own `OpenAIGPT` classes, for ONNX Runtime or for CTranslate2."""
+"""`export` writes a model as ONNX, for CTranslate2, or as transformers' own `OPT` or `OpenAIGPT`."""
 
 import shutil
 from collections.abc import Iterator
@@ -6,8 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
+from torch import nn
+
 from ..data.tables import TableSource
-from ..loading.engines import CONFIG_FILE, GENERATOR_FILE, ONNX_FILE, open_export
+from ..loading.engines import CONFIG_FILE
+from ..loading.exports import open_export
 from ..loading.models import Model, as_checkpoint
 from ..loading.pretrained import load_config, load_tokenizer, load_weights
 from ..model import architecture_gpt1
@@ -19,13 +22,13 @@ from ..support.interface import PathLike, refuse, subcommand
 from ..support.outputs import LOCK, claim
 from .comparison import prepare_comparison
 from .ctranslate2_model import write_ctranslate2_model
-from .onnx_generator import write_onnx_generator
-from .onnx_model import write_onnx_model
+from .onnx_folder import write_onnx_folder
 from .openai_model import write_openai_model
+from .opt_model import SavedOpt, check_fits_opt, write_opt_model
 from .samples import calibration_rows
 from .smoothing import smooth
 
-_LIBRARIES = {"openai": [], "ctranslate2": ["ctranslate2"], "onnx": ["onnx", "onnxruntime"]}
+_LIBRARIES = {"openai": [], "opt": [], "ctranslate2": ["ctranslate2"], "onnx": ["onnx", "onnxruntime"]}
 
 
 @subcommand()
@@ -33,28 +36,29 @@ def export(
     model: Model = RELEASED_MODEL,
     *,
     output_dir: PathLike,
-    format: Literal["openai", "ctranslate2", "onnx"] = "openai",
+    format: Literal["openai", "opt", "ctranslate2", "onnx"] = "openai",
     quantization: Literal["int8"] | None = None,
     input_file: TableSource | None = None,
     text_column: str | None = None,
 ) -> list[str]:
-    """Export a model for ONNX Runtime, for CTranslate2, or for transformers' own OpenAIGPTLMHeadModel.
+    """Export a model as ONNX, for CTranslate2, or as transformers' own OPT or OpenAIGPT.
 
-    It returns notes on what the export loses and, for onnx and ctranslate2, on how far its outputs differ.
+    It returns notes on what the export loses and, except for openai, on how far its outputs differ.
 
     Args:
         model: the model to export: a folder or a Hub id
             In Python, it may also be a loaded model or a (model, tokenizer) pair.
         output_dir: a new or empty folder for the export
-        format: onnx (predicts and generates), ctranslate2 (generates) or openai (plain transformers)
-        quantization: int8 quantizes the linear layers of an onnx or ctranslate2 export
+        format: onnx (ONNX Runtime and Transformers.js), ctranslate2, or opt or openai (plain transformers)
+        quantization: int8 quantizes the weights of an onnx or ctranslate2 export
         input_file: a table, or a .txt file for a language model, to compare the export on
             In Python, it may also be a DataFrame, a Dataset or a list of rows.
         text_column: the column of --input_file with the texts; default: as in training, or a usual name
     """
+    if format in ("openai", "opt"):
+        refuse("goes with --format ctranslate2 or onnx", quantization=quantization)
     if format == "openai":
-        has_input = input_file is not None
-        refuse("goes with --format ctranslate2 or onnx", quantization=quantization, input_file=has_input)
+        refuse("goes with --format ctranslate2, onnx or opt", input_file=input_file is not None)
     for library in _LIBRARIES[format]:
         import_extra(library, f"--format {format}")
     if input_file is None:
@@ -78,20 +82,27 @@ def _export_to_engine(
 ) -> list[str]:
     """Load, calibrate, write and compare. Return the notes for the user."""
     model, tokenizer, has_lost_head = _load_for_engine(checkpoint, format)
+    if format == "opt":
+        check_fits_opt(model, tokenizer)
     compare = prepare_comparison(model, tokenizer, input_file, text_column)
     smoothed = smooth(model, calibration_rows(model, tokenizer)) if quantize else {}
 
-    if format == "ctranslate2":
-        write_ctranslate2_model(model, tokenizer, folder, smoothed)
+    warnings = []
+    engine: nn.Module
+    if format == "opt":
+        write_opt_model(model, tokenizer, folder)
+        engine = SavedOpt(model, folder)
     else:
-        write_onnx_model(model, folder / ONNX_FILE, smoothed)
-        if isinstance(model, GPT1ForCausalLM):
-            write_onnx_generator(model, folder / GENERATOR_FILE, smoothed)
-    tokenizer.save_pretrained(folder)
-    model.config.to_json_file(folder / CONFIG_FILE)
+        if format == "onnx":
+            warnings = write_onnx_folder(model, tokenizer, folder, smoothed)
+        else:
+            write_ctranslate2_model(model, tokenizer, folder, smoothed)
+            tokenizer.save_pretrained(folder)
+        model.config.to_json_file(folder / CONFIG_FILE)
+        engine = open_export(str(folder))
 
     compared_on = "sample sentences" if input_file is None else "your rows"
-    notes = [f"On {compared_on}, {compare(open_export(str(folder)))}"]
+    notes = [f"On {compared_on}, {compare(engine)}", *warnings]
     if quantize and input_file is None:
         notes.append("To see what int8 changes on your own data, pass some of it as --input_file.")
     if has_lost_head:
@@ -109,14 +120,14 @@ def _load_for_engine(checkpoint: str, format: str) -> tuple[Any, GPT1Tokenizer, 
     architecture = config.architectures[0] if config.architectures else ""
     saved_class = getattr(architecture_gpt1, architecture, GPT1Model)
     has_head = saved_class not in (GPT1Model, GPT1ForCausalLM)
-    keeps_head = has_head and format == "onnx"
+    keeps_head = has_head and format != "ctranslate2"
     has_lost_head = has_head and not keeps_head
 
     model_class = saved_class if keeps_head else GPT1ForCausalLM
     model = load_weights(model_class, checkpoint, dtype="float32")
     model.config.architectures = [model_class.__name__]
 
-    overrides = {"task_tokens": False} if has_lost_head else {}
+    overrides = {} if keeps_head else {"task_tokens": False}  # A prompt must not be framed.
     tokenizer = load_tokenizer(checkpoint, **overrides)
     if isinstance(model, GPT1TaskModel) and config.add_task_tokens:
         # The PyTorch head adds missing task tokens itself. An engine does not, so its tokenizer must.

@@ -42,7 +42,7 @@ class GraphBuilder:
 
     def __getattr__(self, operator: str) -> Callable[..., Value]:
         def add_node(*inputs: Any, name: str | None = None, **attributes: Any) -> Value:
-            input_names = [self._as_value(each) for each in inputs]
+            input_names = [self.constant(each) for each in inputs]
             output = name or f"{operator}_{len(self._nodes)}"
             self._nodes.append(self._onnx.helper.make_node(operator, input_names, [output], **attributes))
             return output
@@ -62,10 +62,11 @@ class GraphBuilder:
         opsets = [helper.make_opsetid("", _OPSET)]
         if any(node.domain == RUNTIME_DOMAIN for node in self._nodes):
             opsets.append(helper.make_opsetid(RUNTIME_DOMAIN, 1))
+        path.parent.mkdir(exist_ok=True)
         self._onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION), path)
 
-    def _as_value(self, value: Any) -> Value:
-        """Return the name of a node's input, and store it as a constant if it is not in the graph yet."""
+    def constant(self, value: Any) -> Value:
+        """Store a value unless it is in the graph already, and return its name, which several nodes may read."""
         if isinstance(value, Value):
             return value
         if isinstance(value, Tensor):

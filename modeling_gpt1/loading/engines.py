@@ -1,4 +1,4 @@
-"""Opens an export in ONNX Runtime or CTranslate2, as a module that `predict` and `generate` can run."""
+"""Runs an export in ONNX Runtime or CTranslate2, as a module that `predict` and `generate` can run."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -16,26 +16,11 @@ from ..model.configuration_gpt1 import GPT1Config
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..support.extras import import_extra
 
-CONFIG_FILE = "gpt1_config.json"  # CTranslate2 has a config.json of its own.
-ONNX_FILE = "model.onnx"
-GENERATOR_FILE = "generator.onnx"  # This graph has a key-value cache.
+CONFIG_FILE = "gpt1_config.json"  # Each engine has a config.json of its own.
+ONNX_FILE = "onnx/model.onnx"
+QUANTIZED_ONNX_FILE = "onnx/model_quantized.onnx"
+ONNX_FILES = (ONNX_FILE, QUANTIZED_ONNX_FILE)
 CTRANSLATE2_FILE = "model.bin"
-
-# The cache grows by this many tokens at once. Growing copies it, but each step also reads its unused places.
-_CACHE_GROWTH = 32
-
-
-def is_export(checkpoint: str) -> bool:
-    """Tell whether a folder holds an export for an engine."""
-    return Path(checkpoint, CONFIG_FILE).is_file()
-
-
-def open_export(checkpoint: str) -> "Engine":
-    """Open an export in the engine that it was written for."""
-    folder = Path(checkpoint)
-    if any(folder.glob("*.onnx")):
-        return OnnxModel(folder)
-    return CTranslate2Model(folder)
 
 
 class Engine(nn.Module):
@@ -54,10 +39,11 @@ class Engine(nn.Module):
 
 
 class OnnxModel(Engine):
-    """A task head or a language model in ONNX Runtime. Each graph is opened when it is first needed."""
+    """A task head or a language model in ONNX Runtime. It runs the int8 graph if the folder has one."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
+        self.folder = folder
         self.runtime = import_extra("onnxruntime", f"The export {folder}")
 
     def forward(
@@ -73,26 +59,23 @@ class OnnxModel(Engine):
             input_ids = input_ids.unflatten(0, (-1, num_choices))
             attention_mask = attention_mask.unflatten(0, (-1, num_choices))
         inputs = {"input_ids": input_ids.numpy(), "attention_mask": attention_mask.numpy()}
+        if cache := _empty_cache(self.session, batch_size=len(input_ids)):
+            inputs.update(cache, num_logits_to_keep=np.array(0, np.int64))
         (logits,) = self.session.run(["logits"], inputs)
         return CausalLMOutput(logits=torch.from_numpy(logits))
 
     def start_decoding(self, batch_size: int) -> Callable[[Tensor], Tensor]:
         """Return a function that gives the next token's logits, for texts that grow between its calls."""
-        if Path(self.name_or_path, GENERATOR_FILE).exists():
-            return _CachedOnnxDecoder(self.generator, batch_size)
-        # A folder that lacks the graph with a cache computes the whole text again for each token.
-        return lambda ids: self(ids).logits[:, -1]
+        return _CachedOnnxDecoder(self.session, batch_size)
 
     @cached_property
     def session(self) -> Any:
-        return self._open_graph(ONNX_FILE)
+        is_quantized = (self.folder / QUANTIZED_ONNX_FILE).exists()
+        return self.open_graph(QUANTIZED_ONNX_FILE if is_quantized else ONNX_FILE)
 
-    @cached_property
-    def generator(self) -> Any:
-        return self._open_graph(GENERATOR_FILE)
-
-    def _open_graph(self, name: str) -> Any:
-        path = Path(self.name_or_path, name)
+    def open_graph(self, name: str) -> Any:
+        """Open one of the folder's graphs, on as many threads as torch uses."""
+        path = self.folder / name
         options = self.runtime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         try:
@@ -102,34 +85,33 @@ class OnnxModel(Engine):
 
 
 class _CachedOnnxDecoder:
-    """Runs `GENERATOR_FILE` on the tokens that it has not seen yet, and keeps their keys and values."""
+    """Runs a language model's graph on the tokens that it has not seen yet, and keeps its cache."""
 
     def __init__(self, session: Any, batch_size: int) -> None:
-        _input_ids, _attention_mask, *cache_inputs = session.get_inputs()
-        _batch, heads, _length, head_dim = cache_inputs[0].shape
         self.session = session
-        self.cache_names = [each.name for each in cache_inputs]
-        self.cache = np.zeros((len(cache_inputs), batch_size, heads, 0, head_dim), np.float32)
+        self.cache = _empty_cache(session, batch_size)
         self.cached_tokens = 0
 
     def __call__(self, ids: Tensor) -> Tensor:
-        batch_size, length = ids.shape
-        capacity = self.cache.shape[3]
-        new_ids = ids[:, self.cached_tokens :]
+        inputs = {
+            "input_ids": ids[:, self.cached_tokens :].numpy(),
+            "attention_mask": np.ones(ids.shape, np.int64),
+            "num_logits_to_keep": np.array(1, np.int64),
+        }
+        logits, *keys_and_values = self.session.run(None, inputs | self.cache)
+        self.cache = dict(zip(self.cache, keys_and_values, strict=True))
+        self.cached_tokens = ids.shape[1]
+        return torch.from_numpy(logits[:, -1])
 
-        # The mask covers the whole cache and then the new tokens. It hides the cache's unused places.
-        mask = np.ones((batch_size, capacity + new_ids.shape[1]), np.int64)
-        mask[:, self.cached_tokens : capacity] = 0
-        inputs = {"input_ids": new_ids.numpy(), "attention_mask": mask}
-        inputs.update(zip(self.cache_names, self.cache, strict=True))
-        logits, *keys_and_values = self.session.run(None, inputs)
 
-        if length > capacity:
-            growth = length - capacity + _CACHE_GROWTH
-            self.cache = np.pad(self.cache, [(0, 0), (0, 0), (0, 0), (0, growth), (0, 0)])
-        self.cache[:, :, :, self.cached_tokens : length] = keys_and_values
-        self.cached_tokens = length
-        return torch.from_numpy(logits)
+def _empty_cache(session: Any, batch_size: int) -> dict[str, np.ndarray]:
+    """Return keys and values for no tokens, by the name of their input. A task head's graph takes none."""
+    cache = {}
+    for graph_input in session.get_inputs():
+        if graph_input.name.startswith("past_key_values."):
+            _batch, heads, _length, head_dim = graph_input.shape
+            cache[graph_input.name] = np.zeros((batch_size, heads, 0, head_dim), np.float32)
+    return cache
 
 
 class CTranslate2Model(Engine):

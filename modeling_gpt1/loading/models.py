@@ -18,7 +18,8 @@ from ..model.architecture_gpt1 import GPT1ForCausalLM, GPT1ForTokenClassificatio
 from ..model.configuration_gpt1 import GPT1Config
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from .adapters import adapter_base, load_adapted_head, load_adapted_language_model
-from .engines import Engine, is_export, open_export
+from .engines import Engine
+from .exports import is_export, open_export
 from .names import is_name, locate
 from .pretrained import TASK_HEADS, load_config, load_tokenizer, load_weights, saved_head_class
 

@@ -25,11 +25,6 @@ class Export(NamedTuple):
     notes: list[str]
 
 
-@pytest.fixture(params=KINDS)
-def kind(request):
-    return request.param
-
-
 @pytest.fixture(scope="session")
 def exported(base, tmp_path_factory):
     """Return a function that exports a random model of a kind. The tests share each export, and must not change it."""

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import modeling_gpt1 as gpt1
+from modeling_gpt1.data.transformations import TRANSFORMATIONS, Transformation
 
 from ..tiny import ROOT, tickets
 
@@ -42,12 +43,19 @@ def test_an_export_generates_our_text(exported, tokenizer, format):
     assert gpt1.generate("the cat", model=folder, repetition_penalty=5, **greedy) != text
 
 
-@pytest.mark.parametrize("absent", ["generator.onnx", "model.onnx"])
-def test_either_onnx_graph_alone_generates_our_texts(exported, tokenizer, tmp_path, absent):
-    model, folder, _ = exported("language model", "onnx", None)
-    copy = shutil.copytree(folder, tmp_path / "export", ignore=shutil.ignore_patterns(absent))
-    expected = gpt1.generate("the cat", model=(model, tokenizer), seed=0, num_return_sequences=2)
-    assert gpt1.generate("the cat", model=copy, seed=0, num_return_sequences=2) == expected
+def test_the_int8_graph_is_run_while_it_is_there(exported, tokenizer, tmp_path):
+    model, folder, _ = exported("language model", "onnx", "int8")
+    copy = shutil.copytree(folder, tmp_path / "export")
+    options = {"seed": 0, "num_return_sequences": 8}
+    expected = gpt1.generate("the cat", model=(model, tokenizer), **options)
+    assert gpt1.generate("the cat", model=copy, **options) != expected
+
+    (copy / "onnx/model_quantized.onnx").unlink()
+    assert gpt1.generate("the cat", model=copy, **options) == expected
+
+    (copy / "onnx/model.onnx").unlink()
+    with pytest.raises(FileNotFoundError, match="neither a graph"):
+        gpt1.generate("the cat", model=copy)
 
 
 def test_int8_for_ctranslate2_stays_near_and_says_how_near(exported, tokenizer, book, tmp_path):
@@ -89,6 +97,24 @@ def test_the_comparison_counts_the_answers_that_change(classifier, int8_classifi
     assert f"{is_unchanged.mean():.1%} of 500 answers" in note
 
 
+def test_the_samples_fill_the_roles_of_a_new_transformation(base, framing, tmp_path, monkeypatch):
+    encoded_roles = []
+
+    class New(Transformation):
+        name = "new"
+        roles = ("question", "text")
+
+        def encode(self, tokenizer, texts, max_length):
+            encoded_roles.extend(texts)
+            return super().encode(tokenizer, texts, max_length)
+
+    monkeypatch.setitem(TRANSFORMATIONS, "new", New())
+    model = gpt1.GPT1ForSequenceClassification.from_pretrained(base, transform="new")
+    (note,) = gpt1.export((model, framing), output_dir=tmp_path, format="onnx")
+    assert "100.0% of" in note
+    assert encoded_roles == ["question", "text"]
+
+
 def test_ctranslate2_leaves_the_head_behind_and_says_so(classifier, tmp_path):
     notes = gpt1.export(classifier, output_dir=tmp_path, format="ctranslate2")
     assert "head is lost" in notes[-1]
@@ -109,10 +135,10 @@ def test_a_table_with_no_text_is_refused_and_leaves_nothing(classifier, tmp_path
 
 def test_an_interrupted_export_leaves_nothing(base, tmp_path, monkeypatch):
     def interrupt(*args):
-        assert (tmp_path / "out" / "model.onnx").exists()
+        assert (tmp_path / "out/onnx/model.onnx").exists()
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("modeling_gpt1.exporting.export.write_onnx_generator", interrupt)
+    monkeypatch.setattr("modeling_gpt1.exporting.onnx_folder.write_plain_tokenizer", interrupt)
     with pytest.raises(KeyboardInterrupt):
         gpt1.export(base, output_dir=tmp_path / "out", format="onnx")
     assert not (tmp_path / "out").exists()
@@ -132,6 +158,7 @@ def test_the_docs_serve_with_no_torch(exported, int8_classifier, tmp_path):
     shutil.copytree(exported("language model", "ctranslate2", "int8").folder, tmp_path / "out/ct2")
 
     _, _, section = (ROOT / "docs/sharing.md").read_text(encoding="utf-8").partition("### Without torch")
+    section, _, _ = section.partition("## Export without remote code")
     script = "import sys; sys.modules.update(torch=None, transformers=None, modeling_gpt1=None)\n"
     script += "".join(re.findall(r"^```python\n(.*?)^```", section, re.MULTILINE | re.DOTALL))
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)

@@ -6,17 +6,24 @@ import numpy as np
 import pytest
 import torch
 
-from ..tiny import sentences
+import modeling_gpt1 as gpt1
+
+from ..tiny import make, sentences
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
 in_each_precision = pytest.mark.parametrize(("quantization", "tolerance"), [(None, 1e-4), ("int8", 0.25)])
 
 
+def graph_file(folder, quantization):
+    return folder / "onnx" / ("model_quantized.onnx" if quantization else "model.onnx")
+
+
 @in_each_precision
-def test_the_model_graph_gives_torchs_logits_at_any_shape(exported, framing, kind, quantization, tolerance):
+@pytest.mark.parametrize("kind", ["classifier", "symmetric", "multiple choice", "tagger", "span finder"])
+def test_a_heads_graph_gives_torchs_logits_at_any_shape(exported, framing, kind, quantization, tolerance):
     model, folder, _ = exported(kind, "onnx", quantization)
-    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    session = onnxruntime.InferenceSession(graph_file(folder, quantization))
     for examples, choices, side in [(1, 1, "right"), (4, 3, "right"), (3, 2, "left")]:
         contexts = [text for text in sentences(examples, seed=examples) for _ in range(choices)]
         batch = framing(contexts, sentences(len(contexts)), padding=True, padding_side=side, return_tensors="pt")
@@ -32,24 +39,55 @@ def test_the_model_graph_gives_torchs_logits_at_any_shape(exported, framing, kin
         torch.testing.assert_close(actual[is_real], expected[is_real], atol=tolerance, rtol=0)
 
 
+@pytest.mark.parametrize("no_answer_at_start", [True, False])
+def test_a_span_finder_scores_no_answer_as_torch_does(framing, tmp_path, no_answer_at_start):
+    model = make(gpt1.GPT1ForQuestionAnswering, vocab_size=len(framing), no_answer_at_start=no_answer_at_start)
+    gpt1.export((model, framing), output_dir=tmp_path, format="onnx")
+    session = onnxruntime.InferenceSession(graph_file(tmp_path, None))
+    ids = framing.encode("who sat", "the cat sat")
+    rows = {"input_ids": [ids, ids[1:], ids[:-1], ids[:2] + ids[-1:]]}  # Only the first and the last are framed.
+    for side in ("left", "right"):
+        batch = framing.pad(rows, padding_side=side, return_tensors="pt")
+        (logits,) = session.run(["logits"], {name: values.numpy() for name, values in batch.items()})
+        expected = torch.stack(model(**batch).to_tuple(), dim=-1)
+        is_read = batch["attention_mask"].bool()
+        is_read[-1, 0] = no_answer_at_start or side == "right"  # Scripts read position 0 even if it is padding.
+        torch.testing.assert_close(torch.from_numpy(logits)[is_read], expected[is_read], atol=1e-4, rtol=0)
+
+
 @in_each_precision
-def test_the_generator_graph_reads_padded_texts_in_any_pieces(exported, framing, quantization, tolerance):
+def test_the_language_model_reads_padded_texts_in_any_pieces(exported, framing, quantization, tolerance):
     model, folder, _ = exported("language model", "onnx", quantization)
-    session = onnxruntime.InferenceSession(folder / "generator.onnx")
+    session = onnxruntime.InferenceSession(graph_file(folder, quantization))
     batch = framing(["a cat sat on a mat", *sentences(2)], padding=True, padding_side="left", return_tensors="pt")
     expected = model(**batch).logits
     ids = batch["input_ids"].numpy()
     mask = batch["attention_mask"].numpy()
     assert not mask.all()
 
-    cache = {}
-    for past in session.get_inputs()[2:]:
-        _, heads, _, head_dim = past.shape
-        cache[past.name] = np.zeros((len(ids), heads, 0, head_dim), np.float32)
-
+    parts = ["0.key", "0.value", "1.key", "1.value"]
+    past_names = [f"past_key_values.{part}" for part in parts]
+    output_names = ["logits", *(f"present.{part}" for part in parts)]
+    cache = [np.zeros((len(ids), 2, 0, 8), np.float32)] * len(parts)
+    pieces = []
     length = ids.shape[1]
     for start, end in pairwise([0, length - 4, length - 3, length - 1, length]):
-        logits, *new = session.run(None, {"input_ids": ids[:, start:end], "attention_mask": mask[:, :end], **cache})
-        for name, appended in zip(cache, new, strict=True):
-            cache[name] = np.concatenate([cache[name], appended], axis=2)
-        torch.testing.assert_close(torch.from_numpy(logits), expected[:, end - 1], atol=tolerance, rtol=0)
+        inputs = {"input_ids": ids[:, start:end], "attention_mask": mask[:, :end], "num_logits_to_keep": np.array(0)}
+        logits, *cache = session.run(output_names, inputs | dict(zip(past_names, cache, strict=True)))
+        pieces.append(torch.from_numpy(logits))
+    is_real = batch["attention_mask"].bool()
+    torch.testing.assert_close(torch.cat(pieces, dim=1)[is_real], expected[is_real], atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("quantization", [None, "int8"])
+def test_a_language_models_graph_holds_its_embeddings_once(exported, quantization):
+    model, folder, _ = exported("language model", "onnx", quantization)
+    graph = pytest.importorskip("onnx").load(graph_file(folder, quantization)).graph
+    shape = sorted(model.lm_head.weight.shape)
+    assert [sorted(tensor.dims) for tensor in graph.initializer].count(shape) == 1
+
+
+def test_an_output_layer_of_its_own_is_kept(tokenizer, tmp_path):
+    model = make(gpt1.GPT1ForCausalLM, vocab_size=len(tokenizer), tie_word_embeddings=False)
+    (note,) = gpt1.export((model, tokenizer), output_dir=tmp_path, format="onnx")
+    assert "100.0% of" in note

@@ -1,4 +1,4 @@
-"""Writes a model's forward pass as an ONNX graph, from `input_ids` and `attention_mask` to `logits`.
+"""Writes a task head's forward pass as an ONNX graph, from `input_ids` and `attention_mask` to `logits`.
 
 The graph packs its batch as the PyTorch model does: it skips padding, and computes a context once for all
 the choices. A traced graph could not, since the number of tokens depends on the ids.
@@ -7,34 +7,32 @@ the choices. A traced graph could not, since the number of tokens depends on the
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torch import nn
-
 from ..model.architecture_gpt1 import (
-    GPT1ForCausalLM,
     GPT1ForMultipleChoice,
     GPT1ForQuestionAnswering,
     GPT1ForSequenceClassification,
     GPT1TaskModel,
 )
+from ..model.tokenization_gpt1 import GPT1Tokenizer
 from .onnx_builder import BOOL, FLOAT, INT64, TensorType, Value
 from .onnx_layers import LOWEST_FLOAT, LayerWriter
 from .smoothing import SmoothedLinear
 
 
-def write_onnx_model(model: Any, path: Path, smoothed: dict[str, SmoothedLinear]) -> None:
+def write_onnx_head(model: Any, tokenizer: GPT1Tokenizer, path: Path, smoothed: dict[str, SmoothedLinear]) -> None:
     """Write the graph to `path`. The linear layers in `smoothed` are quantized to int8."""
     if isinstance(model, GPT1ForMultipleChoice):
-        input_type = TensorType(INT64, ["batch", "choices", "length"])
-        output_type = TensorType(FLOAT, ["batch", "choices"])
+        input_type = TensorType(INT64, ["batch_size", "num_choices", "sequence_length"])
+        output_type = TensorType(FLOAT, ["batch_size", "num_choices"])
     elif isinstance(model, GPT1TaskModel):
-        input_type = TensorType(INT64, ["batch", "length"])
-        output_type = TensorType(FLOAT, ["batch", "outputs"])
+        input_type = TensorType(INT64, ["batch_size", "sequence_length"])
+        output_type = TensorType(FLOAT, ["batch_size", "outputs"])
     else:
-        input_type = TensorType(INT64, ["batch", "length"])
-        output_type = TensorType(FLOAT, ["batch", "length", "outputs"])
+        input_type = TensorType(INT64, ["batch_size", "sequence_length"])
+        output_type = TensorType(FLOAT, ["batch_size", "sequence_length", "outputs"])
 
-    writer = _ModelWriter(model, smoothed)
-    writer.op.Identity(writer.logits(), name="logits")
+    writer = _HeadWriter(model, smoothed)
+    writer.op.Identity(writer.logits(tokenizer), name="logits")
     writer.op.save(
         path,
         inputs={"input_ids": input_type, "attention_mask": input_type},
@@ -51,10 +49,12 @@ class _Batch(NamedTuple):
     last_position: Value  # (examples, rows, 1), and -1 for a row that is all padding
 
 
-class _ModelWriter(LayerWriter):
-    def logits(self) -> Value:
+class _HeadWriter(LayerWriter):
+    def logits(self, tokenizer: GPT1Tokenizer) -> Value:
         """Append the whole model to the graph."""
         batch = self._read_inputs()
+        if isinstance(self.model, GPT1TaskModel) and tokenizer.task_tokens:
+            batch = self._end_full_rows(batch, tokenizer)
         is_shared = None
         if isinstance(self.model, GPT1ForMultipleChoice):
             is_shared = self._shared_prefixes(batch)
@@ -65,6 +65,8 @@ class _ModelWriter(LayerWriter):
 
         if isinstance(self.model, GPT1TaskModel):
             return self._logits_of_extract_tokens(batch, hidden, packed_index)
+        if isinstance(self.model, GPT1ForQuestionAnswering) and self.config.no_answer_at_start:
+            packed_index = self._point_start_at_extract(batch, packed_index)
         return self._logits_of_all_tokens(hidden, packed_index)
 
     def _read_inputs(self) -> _Batch:
@@ -77,6 +79,14 @@ class _ModelWriter(LayerWriter):
         positions = self.running_index(mask, axis=2)
         last_position = op.Sub(op.ReduceSum(mask, [2]), 1)
         return _Batch(ids, op.Cast(mask, to=BOOL), positions, last_position)
+
+    def _end_full_rows(self, batch: _Batch, tokenizer: GPT1Tokenizer) -> _Batch:
+        """End each row of full length with `<extract>`, which Transformers.js cuts off a long text."""
+        op = self.op
+        max_length = min(tokenizer.model_max_length, self.config.max_position_embeddings)
+        is_full = op.Equal(batch.last_position, max_length - 1)
+        is_end = op.And(is_full, op.Equal(batch.positions, batch.last_position))
+        return batch._replace(ids=op.Where(is_end, tokenizer.eos_token_id, batch.ids))
 
     def _shared_prefixes(self, batch: _Batch) -> Value:
         """Mark the tokens at the start of each later choice that equal those of the first choice."""
@@ -159,11 +169,23 @@ class _ModelWriter(LayerWriter):
         positions = op.Gather(op.Reshape(batch.positions, [-1]), to_packed)
         return self.backbone(ids, positions, attend), packed_index
 
+    def _point_start_at_extract(self, batch: _Batch, packed_index: Value) -> Value:
+        """Give `<start>` the state of `<extract>`, whose score means "no answer", in each row that has both."""
+        op = self.op
+        is_at_start = op.Equal(batch.positions, 0)  # Padding on the left has this position too.
+        is_at_end = op.Equal(batch.positions, batch.last_position)
+        real_ids = op.Where(batch.is_real, batch.ids, -1)
+        first_id = op.ReduceMax(op.Where(is_at_start, real_ids, -1), [2])  # (examples, 1, 1)
+        last_id = op.ReduceMax(op.Where(is_at_end, real_ids, -1), [2])
+
+        has_start = op.Equal(first_id, self.config.bos_token_id)
+        matches = op.Equal(last_id, self.config.eos_token_id)  # The config may list several end tokens.
+        has_extract = op.Cast(op.ReduceMax(op.Cast(matches, to=INT64), [2]), to=BOOL)
+        extract_index = op.ReduceMax(packed_index, [2])
+        return op.Where(op.And(is_at_start, op.And(has_start, has_extract)), extract_index, packed_index)
+
     def _logits_of_all_tokens(self, hidden: Value, packed_index: Value) -> Value:
-        output_layer: nn.Linear
-        if isinstance(self.model, GPT1ForCausalLM):
-            output_layer = self.model.lm_head
-        elif isinstance(self.model, GPT1ForQuestionAnswering):
+        if isinstance(self.model, GPT1ForQuestionAnswering):
             output_layer = self.model.qa_outputs
         else:
             output_layer = self.model.classifier
