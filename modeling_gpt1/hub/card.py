@@ -9,10 +9,13 @@ from huggingface_hub import EvalResult, ModelCardData
 from tabulate import tabulate
 from transformers import AutoConfig
 
+from ..loading.engines import CONFIG_FILE
+from ..loading.exports import is_export
 from ..metrics.results import RESULTS
+from ..model.configuration_gpt1 import GPT1Config
 from ..runs.records import Record, read_record
 from ..support.files import read_json
-from .snippets import usage_snippet
+from .snippets import javascript_snippet, usage_snippet
 
 CARD_FILE = "README.md"
 
@@ -22,7 +25,9 @@ _FOOTER = "\n<!-- gpt1 upload rewrites this card unless you edit it. {hash} -->\
 _PIPELINE_TAGS = {
     "GPT1ForCausalLM": "text-generation",
     "OpenAIGPTLMHeadModel": "text-generation",
+    "OPTForCausalLM": "text-generation",
     "GPT1ForSequenceClassification": "text-classification",
+    "OPTForSequenceClassification": "text-classification",
     "GPT1ForMultipleChoice": "multiple-choice",
     "GPT1ForTokenClassification": "token-classification",
     "GPT1ForQuestionAnswering": "question-answering",
@@ -66,7 +71,8 @@ class _Score(NamedTuple):
 
 def make_card(folder: Path, repo_id: str, license: str = "mit", revision: str | None = None) -> str:
     """Return the text of the model card for a checkpoint that goes to `repo_id`."""
-    config = AutoConfig.from_pretrained(folder)
+    is_onnx = is_export(str(folder))
+    config = GPT1Config.from_json_file(folder / CONFIG_FILE) if is_onnx else AutoConfig.from_pretrained(folder)
     saved_config = config.to_diff_dict()  # It leaves out transformers' placeholders for label names.
     run = read_record(folder) or {}
     results = read_json(folder / RESULTS) if (folder / RESULTS).exists() else {}
@@ -75,10 +81,15 @@ def make_card(folder: Path, repo_id: str, license: str = "mit", revision: str | 
     task = _PIPELINE_TAGS.get(config.architectures[0], "feature-extraction")
 
     metadata = _metadata(run, scores, model_name=model_name, task=task, license=license)
+    if is_onnx:
+        metadata.library_name = "transformers.js"
     blocks = [f"---\n{metadata.to_yaml()}\n---", f"# {_escape(model_name)}", _introduction(run)]
     if task.endswith("classification") and len(saved_config.get("id2label", {})) > 1:
         blocks.append(_label_list(saved_config))
-    blocks += ["## Use", f"```python\n{usage_snippet(saved_config, task, repo_id, revision)}\n```"]
+    if is_onnx:
+        blocks += ["## Use", _onnx_usage(saved_config, task, repo_id, revision)]
+    else:
+        blocks += ["## Use", f"```python\n{usage_snippet(saved_config, task, repo_id, revision)}\n```"]
     if scores:
         blocks += ["## Results", _scores_table(scores)]
     if run:
@@ -164,6 +175,13 @@ def _introduction(run: Record) -> str:
         trained += f" from {_escape(run['base_model'])}"
     data = run.get("task") or run.get("dataset") or "data of its author"
     return f"{family} It was {trained} on {_escape(data)}."
+
+
+def _onnx_usage(config: dict[str, Any], task: str, repo_id: str, revision: str | None) -> str:
+    snippet = javascript_snippet(config, task, repo_id, revision)
+    if snippet is None:
+        return "Run a graph in `onnx/` with ONNX Runtime, on the ids that `tokenizer.json` gives."
+    return f"```js\n{snippet}\n```"
 
 
 def _label_list(config: dict[str, Any]) -> str:

@@ -8,6 +8,9 @@ import transformers
 from transformers.dynamic_module_utils import get_relative_import_files
 
 from ..loading.damage import naming_damage
+from ..loading.engines import CONFIG_FILE, ONNX_FILES, OnnxModel
+from ..loading.exports import is_export
+from ..loading.pretrained import load_tokenizer
 from ..model import architecture_gpt1
 from ..model.architecture_gpt1 import GPT1ForMultipleChoice
 from ..support.files import read_json
@@ -16,6 +19,8 @@ _WEIGHTS = "model.safetensors"
 _SHARD_INDEX = "model.safetensors.index.json"
 _REQUIRED_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
 _OPTIONAL_FILES = ("generation_config.json", "chat_template.jinja", "LICENSE")
+# `gpt1 export` writes these classes of transformers.
+_EXPORTED_CLASSES = ("OpenAIGPTLMHeadModel", "OPTForCausalLM", "OPTForSequenceClassification")
 
 
 def list_model_files(folder: Path) -> dict[str, Path]:
@@ -24,8 +29,15 @@ def list_model_files(folder: Path) -> dict[str, Path]:
     Each has a known name, or the checkpoint refers to it. No pattern is matched, since the folder may also
     hold the user's data or secrets.
     """
+    graphs = [name for name in ONNX_FILES if (folder / name).is_file()]
     is_sharded = (folder / _SHARD_INDEX).exists() and not (folder / _WEIGHTS).exists()
-    names = [*_REQUIRED_FILES, _SHARD_INDEX if is_sharded else _WEIGHTS]
+    if not is_export(str(folder)):
+        names = [*_REQUIRED_FILES, _SHARD_INDEX if is_sharded else _WEIGHTS]
+        graphs = []
+    elif graphs:
+        names = [*_REQUIRED_FILES, CONFIG_FILE]
+    else:
+        raise ValueError(f"{folder} is an export that the Hub has no layout for. Export with --format onnx or opt.")
     missing = [name for name in names if not (folder / name).is_file()]
     if missing:
         raise FileNotFoundError(f"{folder} has no {', '.join(missing)}. Save the model and its tokenizer there.")
@@ -36,11 +48,14 @@ def list_model_files(folder: Path) -> dict[str, Path]:
     names += [name for name in _OPTIONAL_FILES if (folder / name).is_file()]
     # Only the last part of a path counts, so that no index or config can point outside the folder.
     own_names = {Path(name).name for name in names}
-    return {name: folder / name for name in sorted(own_names)}
+    return {name: folder / name for name in sorted([*own_names, *graphs])}
 
 
 def check_model_runs(folder: Path) -> None:
     """Raise unless the checkpoint loads with all its weights, and gives finite outputs on a short text."""
+    if is_export(str(folder)):
+        _check_export_runs(folder)
+        return
     model_class = _model_class(folder)
     try:
         with naming_damage(str(folder)):
@@ -63,6 +78,19 @@ def check_model_runs(folder: Path) -> None:
         raise ValueError(f"The model in {folder} gives NaN or infinity. Nothing was sent.")
 
 
+def _check_export_runs(folder: Path) -> None:
+    """Raise unless each graph of an ONNX export loads, and the one in use gives finite outputs."""
+    engine = OnnxModel(folder)
+    for name in ONNX_FILES:
+        if (folder / name).exists():
+            engine.open_graph(name)
+    ids = load_tokenizer(str(folder))("a", "b", return_tensors="pt")["input_ids"]
+    has_choices = engine.config.architectures == [GPT1ForMultipleChoice.__name__]
+    logits = engine(ids, num_choices=1 if has_choices else None).logits
+    if not logits.isfinite().all():
+        raise ValueError(f"The model in {folder} gives NaN or infinity. Nothing was sent.")
+
+
 def _code_files(folder: Path) -> list[str]:
     """Return the Python files for `trust_remote_code`: those in an `auto_map`, and their imports."""
     model_map = read_json(folder / "config.json").get("auto_map", {})
@@ -80,8 +108,8 @@ def _code_files(folder: Path) -> list[str]:
 
 def _model_class(folder: Path) -> Any:
     (architecture,) = read_json(folder / "config.json").get("architectures") or [""]
-    if architecture == "OpenAIGPTLMHeadModel":  # `gpt1 export` writes this one.
-        return transformers.OpenAIGPTLMHeadModel
+    if architecture in _EXPORTED_CLASSES:
+        return getattr(transformers, architecture)
     if not hasattr(architecture_gpt1, architecture):
         found = architecture or "model of no known class"
         raise ValueError(f"{folder} holds a {found}, not a GPT-1. See `gpt1 convert`.")

@@ -37,7 +37,7 @@ def upload(
     A new repository is private, since a model may have memorized private data.
 
     Args:
-        checkpoint: a folder with a model and its tokenizer
+        checkpoint: a folder with a model and its tokenizer, or an export
             In Python, it may also be a loaded model or a (model, tokenizer) pair.
         repo_id: the repository to upload to, as USER/NAME
         private: false makes a new repository public; default: private, or as an existing repository is

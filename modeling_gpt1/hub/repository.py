@@ -4,12 +4,13 @@ import hashlib
 import logging
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile
 from huggingface_hub.errors import RevisionNotFoundError
 
+from ..loading.engines import CONFIG_FILE, ONNX_FILES
 from .card import CARD_FILE, is_generated
 
 logger = logging.getLogger(__name__)
@@ -49,12 +50,17 @@ class Repository:
 
     def commit(self, contents: Mapping[str, Path | bytes], create_pr: bool) -> str:
         """Upload files in one commit, check their hashes, and return the commit's or pull request's URL."""
+        existing = self._list_files(self.revision)
+        is_export = CONFIG_FILE in contents
+        self._check_same_kind(existing, is_export)
+
         operations: list[CommitOperation] = []
         for name, content in contents.items():
             operations.append(CommitOperationAdd(name, content))
-        for name in self._list_files(self.revision):
-            # Earlier weights that were sharded differently could be loaded in place of the new ones.
-            if _WEIGHTS_FILE.fullmatch(name) and name not in contents:
+        for name in existing:
+            # Earlier weights that were sharded or quantized differently could be loaded in place of the new ones.
+            holds_weights = name in ONNX_FILES if is_export else _WEIGHTS_FILE.fullmatch(name)
+            if holds_weights and name not in contents:
                 operations.append(CommitOperationDelete(name))
         commit = self._api.create_commit(
             self.repo_id,
@@ -71,6 +77,16 @@ class Repository:
             raise OSError(f"{names} did not arrive whole in {self.repo_id}. Run the same command again.")
         return commit.pr_url or commit.commit_url
 
+    def _check_same_kind(self, existing: Collection[str], is_export: bool) -> None:
+        """Keep a checkpoint and an ONNX export apart, since each would overwrite the other's config.json."""
+        if is_export and any(_WEIGHTS_FILE.fullmatch(name) for name in existing):
+            held = "a checkpoint"
+        elif not is_export and CONFIG_FILE in existing:
+            held = "an ONNX export"
+        else:
+            return
+        raise ValueError(f"{self.repo_id} holds {held}, which this upload would break. Name another repository.")
+
     def _check_visibility(self, private: bool | None) -> None:
         """Raise for the wrong visibility. It is never changed, since other files may be there too."""
         is_private = bool(self._api.model_info(self.repo_id).private)
@@ -81,7 +97,7 @@ class Repository:
         logger.info(f"{self.repo_id} is {actual}. Its settings on the Hub can make it {other}.")
 
     def _list_files(self, revision: str | None) -> dict[str, RepoFile]:
-        entries = self._api.list_repo_tree(self.repo_id, revision=revision)
+        entries = self._api.list_repo_tree(self.repo_id, revision=revision, recursive=True)
         return {entry.path: entry for entry in entries if isinstance(entry, RepoFile)}
 
 

@@ -185,10 +185,13 @@ class _Handler(BaseHTTPRequestHandler):
         self.reply({}, status)
 
     def tree(self, name, revision, path=None):
-        if path:  # no repository here has a folder
+        if path:  # no test lists a folder
             raise Missing("EntryNotFound")
+        is_recursive = "recursive=true" in self.path.lower()
         listing = []
         for file, content in self.hub.repos[name].files(revision).items():
+            if "/" in file and not is_recursive:
+                continue
             lfs = {"oid": sha256(content), "size": len(content), "pointerSize": 130} if is_large(file) else None
             oid = git_id(b"a pointer" if lfs else content)
             listing.append({"type": "file", "path": file, "size": len(content), "oid": oid, "lfs": lfs})

@@ -11,6 +11,7 @@ from modeling_gpt1 import (
     GPT1ForTokenClassification,
     GPT1Model,
 )
+from modeling_gpt1.data.transformations import TRANSFORMATIONS, Transformation
 from modeling_gpt1.hub.card import is_generated, make_card
 from modeling_gpt1.support.files import write_json
 
@@ -82,3 +83,24 @@ def test_the_snippet_runs(gpt1, hub, base, framing, tmp_path, capsys, model_clas
     card = hub.repos["user/tiny"].files("draft")["README.md"].decode()
     exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1], {})
     assert printed in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("new_roles", "shown"),
+    [
+        (("question", "text"), '{"text": "How was the day?", "text_pair": "It was a fine day."}'),
+        (("question", "text", "text_pair"), "gpt1.predict("),
+    ],
+)
+def test_the_snippet_follows_a_new_transformation(gpt1, hub, base, framing, tmp_path, monkeypatch, new_roles, shown):
+    class New(Transformation):
+        name = "new"
+        roles = new_roles
+
+    monkeypatch.setitem(TRANSFORMATIONS, "new", New())
+    for part in (GPT1ForSequenceClassification.from_pretrained(base, transform="new"), framing):
+        part.save_pretrained(tmp_path / "model")
+    gpt1("upload", tmp_path / "model", repo_id="user/tiny")
+    card = hub.repos["user/tiny"].files()["README.md"].decode()
+    assert shown in card
+    exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1], {})
