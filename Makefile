@@ -3,7 +3,7 @@ BIN := .venv/bin
 QUIET := --quiet --disable-pip-version-check
 INSTALL := $(BIN)/pip install $(QUIET) --constraint constraints.txt
 
-.PHONY: demo test test-oldest bench bench-serving format
+.PHONY: demo test test-oldest test-web bench bench-serving format
 
 demo: .venv/.package
 	$(BIN)/gpt1 demo
@@ -18,6 +18,10 @@ test: .venv/.dev
 test-oldest: .venv-oldest/.installed
 	.venv-oldest/bin/pytest --numprocesses 2 --ignore tests/ecosystem --ignore tests/test_benchmark.py --ignore tests/cli/test_flags.py
 	PYTHONPATH="$(CURDIR)/.venv-oldest/standalone" .venv-oldest/bin/pytest --numprocesses 2 tests/model tests/hub/test_standalone.py
+
+# The exports in Transformers.js. It needs Node 20 or later.
+test-web: .venv/.dev tests/exporting/web/node_modules/.package-lock.json
+	$(BIN)/pytest -m web tests/exporting
 
 # Flags go in ARGS. GPT1_DATA names the tasks' folder, for real batches.
 bench: .venv/.package
@@ -46,3 +50,7 @@ format: .venv/.dev
 	.venv-oldest/bin/pip install $(QUIET) --constraint constraints-oldest.txt --editable . peft pytest pytest-xdist tensorboard
 	.venv-oldest/bin/pip install $(QUIET) --upgrade --no-deps --target .venv-oldest/standalone transformers==5.4.0
 	touch $@
+
+# The packages' install scripts would only download ONNX Runtime's libraries for a GPU.
+tests/exporting/web/node_modules/.package-lock.json: tests/exporting/web/package-lock.json
+	cd tests/exporting/web && npm ci --ignore-scripts --no-audit --no-fund
