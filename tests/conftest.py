@@ -10,7 +10,6 @@ os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
 
 import pytest
 import torch
-from matplotlib.figure import Figure
 
 from modeling_gpt1 import GPT1ForCausalLM, GPT1Tokenizer
 from modeling_gpt1.cli.main import main
@@ -18,6 +17,7 @@ from modeling_gpt1.data.corpus.vocabulary import train_tokenizer
 
 from .downloads import write_downloads
 from .machines import STAND_INS, only_the_cpu, stand_in_gpu
+from .processes import shorten_reports
 from .tiny import NO_DROPOUT, SHAPE, make, sentences, write_csv
 
 # CUDA reads CUDA_VISIBLE_DEVICES only once. So this must come before any test that hides the GPU.
@@ -58,10 +58,10 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(autouse=True)
-def _blank_pictures(request, monkeypatch):
-    """Drawing takes a quarter of a tiny run. The tests of other folders draw the same pictures in full."""
-    if request.path.parent.name in ("training", "runs") or request.path.name == "test_flags.py":
-        monkeypatch.setattr(Figure, "draw", lambda figure, renderer: None)
+def _short_reports(request, monkeypatch):
+    """The tests of the metrics, the analyses and the language model's commands make their reports in full."""
+    if request.path.parent.name not in ("metrics", "analysis") and request.path.name != "test_language_model.py":
+        shorten_reports(monkeypatch)
 
 
 @pytest.fixture(autouse=True)

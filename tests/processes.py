@@ -8,7 +8,10 @@ import multiprocessing
 import os
 import socket
 
+import pytest
 from matplotlib.figure import Figure
+
+from modeling_gpt1.metrics import problems
 
 from .machines import only_the_cpu
 
@@ -54,8 +57,10 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def draw_nothing(figure, renderer):
-    """Stand in for `Figure.draw`, so that a run saves blank pictures. Drawing takes longer than a tiny run."""
+def shorten_reports(patch):
+    """Leave the pictures blank and the standard errors rough. In full they take a third of a tiny run."""
+    patch.setattr(Figure, "draw", lambda figure, renderer: None)
+    patch.setattr(problems, "_BOOTSTRAP_SAMPLES", 5)
 
 
 def _torchrun_environment(rank, count, port):
@@ -71,7 +76,7 @@ def _torchrun_environment(rank, count, port):
 
 def _enter(environment, function, args):
     gc.freeze()  # Trainer collects garbage, and would walk through every imported library each time.
-    Figure.draw = draw_nothing
+    shorten_reports(pytest.MonkeyPatch())
     os.environ.update(environment)
     with only_the_cpu():
         function(*args)

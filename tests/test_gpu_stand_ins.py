@@ -4,23 +4,16 @@ import shutil
 
 import pytest
 import torch
-from matplotlib.figure import Figure
 from transformers import TrainingArguments, pipeline
 
 import modeling_gpt1 as gpt1
 
 from .machines import STAND_INS, only_the_cpu, stand_in_gpu
-from .processes import draw_nothing
 from .tiny import assert_same_weights, read_json, sentences, tickets
 
 pytestmark = pytest.mark.cpu
 on_each_gpu = pytest.mark.parametrize("kind", STAND_INS)
 TEXTS = sentences(4)
-
-
-@pytest.fixture(autouse=True)
-def _blank_figures(monkeypatch):
-    monkeypatch.setattr(Figure, "draw", draw_nothing)
 
 
 def numbers(table):

@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 import torch
 from datasets import Dataset
-from matplotlib.figure import Figure
 from transformers import pipeline
 
 import modeling_gpt1 as gpt1
@@ -16,11 +15,6 @@ from modeling_gpt1.cli.commands import SUBCOMMANDS
 from modeling_gpt1.cli.flags import keywords_of
 
 from .tiny import ROOT, assert_same_weights, read_json, sentences, tickets, weights
-
-
-@pytest.fixture(autouse=True)
-def _no_drawing(monkeypatch):
-    monkeypatch.setattr(Figure, "draw", lambda figure, renderer: None)
 
 
 @pytest.mark.parametrize("command", SUBCOMMANDS)

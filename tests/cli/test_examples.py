@@ -4,15 +4,8 @@ import runpy
 import sys
 
 import pytest
-from matplotlib.figure import Figure
 
-from ..processes import draw_nothing
 from ..tiny import ROOT, assert_same_weights
-
-
-@pytest.fixture(autouse=True)
-def _blank_figures(monkeypatch):
-    monkeypatch.setattr(Figure, "draw", draw_nothing)
 
 
 def run_example(name, flags, monkeypatch):

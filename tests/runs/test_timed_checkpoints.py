@@ -10,7 +10,6 @@ import torch
 from transformers import Trainer, TrainerState
 
 from modeling_gpt1 import GPT1ForCausalLM, finetune
-from modeling_gpt1.metrics.problems import Problem
 from modeling_gpt1.runs.checkpoints import list_checkpoints, step_of
 from modeling_gpt1.training import timed_checkpoints
 from modeling_gpt1.training.head_trainer import HeadTrainer
@@ -75,7 +74,6 @@ def train(settings, folder, best, slow=(), signal_in=None, kills=None, **flags):
         patch.setattr(Trainer, "training_step", timed_step)
         patch.setattr(HeadTrainer, "_scores", scores)
         patch.setattr(TrainerState, "save_to_json", watched_save)
-        patch.setattr(Problem, "standard_errors", lambda *_: {})  # The bootstrap would only take time.
         finetune(output_dir=folder, **(settings | flags))
     return saves
 

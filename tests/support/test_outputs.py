@@ -7,18 +7,12 @@ import stat
 
 import pytest
 import torch
-from matplotlib.figure import Figure
 from transformers import Trainer
 
 from modeling_gpt1.support.outputs import LEDGER, claim
 
 from ..processes import run_processes
 from ..tiny import assert_same_weights, contents, read_json, write_csv
-
-
-@pytest.fixture(autouse=True)
-def _no_drawing(monkeypatch):
-    monkeypatch.setattr(Figure, "draw", lambda figure, renderer: None)
 
 
 @pytest.fixture(scope="module")
