@@ -1,12 +1,13 @@
 """Checks that the model is right on a GPU, and times its training beside transformers' OpenAIGPT and GPT2.
 
-It uses one GPU and random weights, and needs only torch, transformers and accelerate.
+It uses one GPU and random weights, and needs only torch, transformers and accelerate. Without a GPU, it counts
+the operations of a step and the shapes of an epoch.
 """
 
 import argparse
 import json
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,10 +17,14 @@ import accelerate
 import torch
 import transformers
 
-from .gpu_checks import CHECKS, Result
-from .gpu_setup import MODELS, SIZES, Setup
-from .gpu_timing import CONTENDERS, peak_flop_per_second, time_training
+from .gpu_checks import CHECKS
+from .gpu_contenders import PEERS, contenders
+from .gpu_counts import count_operations, count_shapes
+from .gpu_setup import MODELS, SIZES, TASKS, Result, Setup
+from .gpu_timing import peak_flop_per_second, time_command, time_training
 
+_PARTS = ["checks", *MODELS, "command", "counts"]
+_COUNTED_EPOCHS = 6  # Shapes are counted in this many times `--steps` batches at most.
 _BYTES_PER_BLOCK = 1.2e9  # This is an estimate for OpenAIGPT, which keeps all attention scores and logits.
 
 
@@ -37,44 +42,64 @@ def main(argv: list[str] | None = None) -> int:
         "versions": {library.__name__: library.__version__ for library in (torch, transformers, accelerate)},
         "setup": asdict(setup),
         "peak_flop_per_second": peak,
-        "checks": {},
-        "speed": {workload: {} for workload in MODELS},
+        "results": {},
     }
-    print(f"{report['machine']}, at most {peak / 1e12:.3g} TFLOP/s. {describe(report['setup'])}\n")
+    print(f"{report['machine']}, at most {peak / 1e12:.3g} TFLOP/s. {describe(report['setup'])}")
 
-    def record(section: dict[str, Result], name: str, result: Result) -> None:
-        section[name] = result
-        print(f"  {name:<30}{describe(result)}", flush=True)
-        path.write_text(json.dumps(report, indent=2) + "\n")
-
-    print("checks")
-    for check in CHECKS:
-        record(report["checks"], check.__name__, attempt(check, setup))
-
-    for workload, results in report["speed"].items():
-        print(workload)
-        for contender in CONTENDERS:
-            result = attempt(time_training, setup, workload, contender, peak)
-            stock = result if contender == "OpenAIGPT" else results["OpenAIGPT"]
-            if "tokens_per_second" in result and "tokens_per_second" in stock:
-                result["times_stock"] = result["tokens_per_second"] / stock["tokens_per_second"]
-            record(results, contender, result)
-
-    failures = count_our_failures(report)
+    failures = 0
+    for part in flags.only:
+        print(f"\n{part}")
+        results = report["results"][part] = {}
+        for name, result in run_part(part, setup, peak):
+            results[name] = result
+            print(f"  {name:<30}{describe(result)}", flush=True)
+            path.write_text(json.dumps(report, indent=2) + "\n")
+            if result.get("passed") is False and name not in PEERS:
+                failures += 1
     print(f"\n{failures or 'None'} failed. Wrote {path}.")
     return 1 if failures else 0
 
 
+def run_part(part: str, setup: Setup, peak: float) -> Iterator[tuple[str, Result]]:
+    """Yield each result of a part with its name, as soon as it is known."""
+    if part == "checks":
+        for check in CHECKS:
+            yield check.__name__, attempt(check, setup)
+    elif part == "command":
+        yield "finetune", attempt(time_command, setup)
+    elif part == "counts":
+        for task in ("story_cloze", "rte", "sst2"):  # RACE's batches keep a GPU busy, whatever their operations.
+            yield f"{task}_operations", attempt(count_operations, setup, task)
+        for task in TASKS:
+            yield f"{task}_shapes", attempt(count_shapes, setup, task, _COUNTED_EPOCHS * setup.steps)
+    else:
+        yield from compare_speeds(part, setup, peak)
+
+
+def compare_speeds(workload: str, setup: Setup, peak: float) -> Iterator[tuple[str, Result]]:
+    """Time each contender, and say how many times as fast as each peer it is."""
+    peer_rates: dict[str, float] = {}
+    for contender in contenders(workload):
+        result = attempt(time_training, setup, workload, contender, peak)
+        if "tokens_per_second" in result:
+            rate = result["tokens_per_second"]
+            result = {f"times_{peer}": rate / peer_rate for peer, peer_rate in peer_rates.items()} | result
+            if contender in PEERS:
+                peer_rates[contender] = rate
+        yield contender, result
+
+
 def parse_flags(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--device", choices=["cuda", "cpu"], help="default: cuda, if there is one")
+    parser.add_argument("--only", nargs="+", choices=_PARTS, help="default: all, or counts if there is no device")
     parser.add_argument("--size", choices=SIZES, default="paper")
     parser.add_argument(
         "--batch_size",
         type=int,
         help="in pre-training; default: 64, or less on a smaller GPU",
     )
-    parser.add_argument("--steps", type=int, default=10, help="timed, after as many untimed; default: 10")
+    parser.add_argument("--steps", type=int, default=50, help="in each of three epochs; default: 50")
     parser.add_argument(
         "--compiler",
         choices=["inductor", "aot_eager", "none"],
@@ -84,6 +109,13 @@ def parse_flags(argv: list[str] | None) -> argparse.Namespace:
     flags = parser.parse_args(argv)
     if flags.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device. To try the command without one, add --device cpu --size tiny.")
+    if flags.device is None and not torch.cuda.is_available():
+        if set(flags.only or ()) - {"counts"}:
+            parser.error("torch finds no CUDA device, so only counts can run. Or add --device cpu --size tiny.")
+        flags.device = "cpu"
+        flags.only = ["counts"]
+    flags.device = flags.device or "cuda"
+    flags.only = flags.only or _PARTS
     if flags.steps < 1:
         parser.error("--steps must be at least 1.")
     if flags.batch_size is not None and flags.batch_size < 1:
@@ -139,13 +171,6 @@ def format_figure(value: Any) -> str:
     if not isinstance(value, float):
         return str(value)
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
-def count_our_failures(report: dict[str, Any]) -> int:
-    """Count the failed checks and our failed timings. A peer's failure does not count."""
-    results = list(report["checks"].values())
-    results += [contenders["modeling_gpt1"] for contenders in report["speed"].values()]
-    return sum(result.get("passed") is False for result in results)
 
 
 if __name__ == "__main__":

@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
-from transformers import PrinterCallback, Trainer, TrainingArguments, default_data_collator
 from transformers.utils import is_flash_attn_2_available
 
-from modeling_gpt1 import GPT1ForCausalLM
+from modeling_gpt1 import GPT1Config
 
-from .gpu_setup import MODELS, Batch, Setup, our_loss, random_batch
+from .gpu_contenders import make_model, make_trainer
+from .gpu_imports import cuda
+from .gpu_setup import MODELS, Batch, Result, Setup, random_batch, random_examples
 
-Result = dict[str, Any]
-
+_WORKLOADS = ("pretraining", "story_cloze", "rte")  # One for each kind of model.
 _NO_DROPOUT = {
     "embedding_dropout": 0.0,
     "attention_dropout": 0.0,
@@ -29,6 +29,8 @@ _NO_DROPOUT = {
 }
 _LAYERS = 2  # The width and the vocabulary choose the kernels, and the depth does not.
 _BATCH_SIZE = 4
+_TRAINED_TASK = "story_cloze"
+_TRAINING_BATCH = 8
 _UPDATES = 40
 _LOSS_SCALE = 1024  # This keeps fp16's gradients from underflowing.
 _FP32_TOLERANCE = 1e-3
@@ -41,16 +43,26 @@ class Step(NamedTuple):
     gradient: Tensor
 
 
+class Training(NamedTuple):
+    losses: list[float]
+    weights: Tensor
+    replayed_steps: int
+
+
 def equals_the_cpu(setup: Setup) -> Result:
     """Compare packed rows on the device with padded rows on the CPU, both in fp32."""
     cpu = replace(setup, device="cpu")
-    actual = {workload: _step(setup, workload, half=False) for workload in MODELS}
-    exact = {workload: _step(cpu, workload, half=False, packing=False) for workload in MODELS}
+    actual = {workload: _step(setup, workload, half=False) for workload in _WORKLOADS}
+    exact = {workload: _step(cpu, workload, half=False, packing=False) for workload in _WORKLOADS}
     return _compare(actual, exact, _FP32_TOLERANCE)
 
 
 def half_follows_fp32(setup: Setup) -> Result:
-    return _compare_half_with_fp32(setup, MODELS)
+    return _compare_half_with_fp32(setup, _WORKLOADS)
+
+
+def fp16_follows_fp32(setup: Setup) -> Result:
+    return half_follows_fp32(replace(setup, precision="float16"))
 
 
 def compiled_follows_fp32(setup: Setup) -> Result:
@@ -62,14 +74,14 @@ def compiled_follows_fp32(setup: Setup) -> Result:
 def flash_attention_follows_fp32(setup: Setup) -> Result:
     if setup.device != "cuda" or not is_flash_attn_2_available():
         return {"skipped": "it needs CUDA and the flash-attn package"}
-    return _compare_half_with_fp32(setup, MODELS, attn_implementation="flash_attention_2")
+    return _compare_half_with_fp32(setup, _WORKLOADS, attn_implementation="flash_attention_2")
 
 
 def attention_is_fused(setup: Setup) -> Result:
     """Check that SDPA has not silently fallen back to its "math" kernel, which stores all scores."""
     dropout = 0.1 if setup.device == "cuda" else 0.0  # A CPU's fused kernel has no dropout.
     kernels = {}
-    for workload in MODELS:
+    for workload in _WORKLOADS:
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
             _step(setup, workload, half=True, attention_dropout=dropout)
         operators = {event.name for event in profile.events() if "backward" not in event.name}
@@ -84,56 +96,89 @@ def waits_once_at_most(setup: Setup) -> Result:
     if setup.device != "cuda":
         return {"skipped": "it needs CUDA"}
     waits = {}
-    for workload in MODELS:
+    for workload in _WORKLOADS:
         model = _model(setup, workload)
         batch = _batch(setup, workload)
         with warnings.catch_warnings(record=True) as caught, setup.autocast():
             warnings.simplefilter("always")
             torch.cuda.set_sync_debug_mode("warn")
             try:
-                our_loss(model, workload, batch)
+                model(**batch)
             finally:
                 torch.cuda.set_sync_debug_mode("default")
         waits[workload] = sum("called a synchronizing" in str(warning.message) for warning in caught)
     return {"passed": max(waits.values()) <= 1, **waits}
 
 
+def replay_follows_eager(setup: Setup) -> Result:
+    """Check that graphs are replayed, and that they change the weights as the eager steps do."""
+    if not cuda.has_graphs(torch.device(setup.device)):
+        return {"skipped": "it needs CUDA"}
+    config = setup.config(num_hidden_layers=_LAYERS, **_NO_DROPOUT)
+    # Adam would magnify the rounding errors of the smallest gradients.
+    arguments: dict[str, Any] = {"optim": "sgd", "learning_rate": 0.01}
+    with tempfile.TemporaryDirectory() as folder:
+        replayed = _train(setup, "ours", config, output_dir=folder, **arguments)
+        eager = _train(setup, "ours_without_graphs", config, output_dir=folder, **arguments)
+    initial = _weights(make_model("ours", _TRAINED_TASK, config))
+    drift = _distance(replayed.weights, eager.weights) / _distance(initial, eager.weights)
+    passed = replayed.replayed_steps > 0 and drift < _HALF_TOLERANCE
+    return {"passed": passed, "replayed_steps": replayed.replayed_steps, "drift": drift}
+
+
 def learns_and_resumes(setup: Setup) -> Result:
-    """Check that the loss falls under `Trainer`, and that a resumed run ends near the uninterrupted one.
+    """Check that the loss falls under `GPT1Trainer`, and that a resumed run ends near the uninterrupted one.
 
     A GPU adds in no fixed order, so the two may drift apart, by a small share of the distance that they
     travel.
     """
+    config = setup.config(num_hidden_layers=_LAYERS)
+    arguments: dict[str, Any] = {
+        "learning_rate": 0.2 / config.hidden_size,  # At the paper's width, this is about pre-training's rate.
+        "save_strategy": "steps",
+        "save_steps": _UPDATES // 2,
+    }
     with tempfile.TemporaryDirectory() as first_folder, tempfile.TemporaryDirectory() as second_folder:
-        losses, final = _train(setup, first_folder)
+        whole = _train(setup, "ours", config, output_dir=first_folder, **arguments)
         checkpoint = f"{first_folder}/checkpoint-{_UPDATES // 2}"
-        _, resumed = _train(setup, second_folder, checkpoint)
-        halfway = parameters_to_vector(GPT1ForCausalLM.from_pretrained(checkpoint).parameters())
-        drift = _distance(resumed, final) / _distance(halfway, final)
-    has_learned = 0 < losses[-1] < 0.75 * losses[0]
-    passed = has_learned and drift < 0.01
-    return {"passed": passed, "first_loss": losses[0], "last_loss": losses[-1], "drift": drift}
+        resumed = _train(setup, "ours", config, checkpoint, output_dir=second_folder, **arguments)
+        halfway = _weights(MODELS[_TRAINED_TASK].from_pretrained(checkpoint))
+    drift = _distance(resumed.weights, whole.weights) / _distance(halfway, whole.weights)
+    first_loss = whole.losses[0]
+    last_loss = whole.losses[-1]
+    passed = 0 < last_loss < 0.75 * first_loss and drift < 0.01
+    figures = {"first_loss": first_loss, "last_loss": last_loss, "drift": drift}
+    return {"passed": passed, **figures, "replayed_steps": whole.replayed_steps}
 
 
+def fp16_learns_and_resumes(setup: Setup) -> Result:
+    if setup.device != "cuda":
+        return {"skipped": "it needs CUDA"}
+    return learns_and_resumes(replace(setup, precision="float16"))
+
+
+# The trainers come last, because they turn TF32 on.
 CHECKS: list[Callable[[Setup], Result]] = [
     equals_the_cpu,
     half_follows_fp32,
+    fp16_follows_fp32,
     compiled_follows_fp32,
     flash_attention_follows_fp32,
     attention_is_fused,
     waits_once_at_most,
+    replay_follows_eager,
     learns_and_resumes,
+    fp16_learns_and_resumes,
 ]
 
 
 def _model(setup: Setup, workload: str, **settings: Any) -> nn.Module:
-    torch.manual_seed(0)
     config = setup.config(num_hidden_layers=_LAYERS, **(_NO_DROPOUT | settings))
-    return MODELS[workload](config).to(setup.device).train()
+    return make_model("ours", workload, config).to(setup.device).train()
 
 
 def _batch(setup: Setup, workload: str) -> Batch:
-    return random_batch(workload, setup.config(), examples=_BATCH_SIZE, seed=0, device=setup.device)
+    return random_batch(workload, setup.config(), _BATCH_SIZE, setup.device)
 
 
 def _step(setup: Setup, workload: str, *, half: bool, compiled: bool = False, **settings: Any) -> Step:
@@ -141,7 +186,7 @@ def _step(setup: Setup, workload: str, *, half: bool, compiled: bool = False, **
     model = _model(setup, workload, **settings)
     batch = _batch(setup, workload)
     with setup.autocast(enabled=half):
-        loss = our_loss(setup.compile(model) if compiled else model, workload, batch)
+        loss = (setup.compile(model) if compiled else model)(**batch).loss
     gradients = torch.autograd.grad(loss * _LOSS_SCALE, list(model.parameters()))
     return Step(loss.item(), torch.cat([gradient.flatten() for gradient in gradients]).cpu())
 
@@ -168,40 +213,17 @@ def _distance(first: Tensor, second: Tensor) -> float:
     return (first.double() - second.double()).norm().item()
 
 
-class _OnOneDevice(TrainingArguments):
-    @property
-    def n_gpu(self) -> int:
-        return min(1, super().n_gpu)
+def _weights(model: nn.Module) -> Tensor:
+    return parameters_to_vector(model.parameters()).detach().cpu()
 
 
-def _collate(rows: list[Batch]) -> dict[str, Any]:
-    return {**default_data_collator(rows), "skip_logits": True}
-
-
-def _train(setup: Setup, folder: str, checkpoint: str | None = None) -> tuple[list[float], Tensor]:
-    """Train with dropout on a text that keeps counting to 50. Return the losses and the final weights."""
-    config = setup.config(num_hidden_layers=_LAYERS)
-    positions = torch.arange(config.max_position_embeddings)
-    blocks = [(positions + first) % 50 for first in range(_BATCH_SIZE * _UPDATES)]
-    args = _OnOneDevice(
-        folder,
-        use_cpu=setup.device == "cpu",
-        bf16=setup.precision == "bfloat16",
-        fp16=setup.precision == "float16",
-        per_device_train_batch_size=_BATCH_SIZE,
-        max_steps=_UPDATES,
-        learning_rate=0.2 / config.hidden_size,  # At the paper's width, this is about the paper's rate.
-        save_steps=_UPDATES // 2,
-        logging_steps=1,
-        disable_tqdm=True,
-        report_to="none",
-    )
-    torch.manual_seed(0)
-    model = GPT1ForCausalLM(config)
-    examples = [{"input_ids": block, "labels": block} for block in blocks]
-    trainer = Trainer(model, args, data_collator=_collate, train_dataset=examples)
-    trainer.remove_callback(PrinterCallback)
+def _train(
+    setup: Setup, contender: str, config: GPT1Config, checkpoint: str | None = None, **arguments: Any
+) -> Training:
+    """Fine-tune for one epoch on texts of only a few words, which the auxiliary loss soon learns."""
+    examples = random_examples(_TRAINED_TASK, config, _UPDATES * _TRAINING_BATCH, words=5)
+    arguments |= {"num_train_epochs": 1, "total_batch_size": _TRAINING_BATCH, "logging_steps": 1}
+    trainer = make_trainer(setup, contender, _TRAINED_TASK, config, examples, **arguments)
     trainer.train(resume_from_checkpoint=checkpoint)
-
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
-    return losses, parameters_to_vector(model.parameters()).detach().cpu()
+    return Training(losses, _weights(trainer.model), trainer.replayed_steps)

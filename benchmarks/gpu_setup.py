@@ -1,16 +1,34 @@
-"""What `benchmarks.gpu` runs on: the settings, and random batches with the tasks' lengths."""
+"""What `benchmarks.gpu` runs on: the settings, and random examples with the tasks' lengths."""
 
+import functools
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
+from tokenizers import Tokenizer
+from tokenizers.models import BPE
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
-from modeling_gpt1 import GPT1Config, GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1ForSequenceClassification
+from modeling_gpt1 import (
+    GPT1Config,
+    GPT1ForCausalLM,
+    GPT1ForMultipleChoice,
+    GPT1ForSequenceClassification,
+    GPT1Tokenizer,
+)
+from modeling_gpt1.model.text_rules_gpt1 import END_OF_WORD, with_text_rules
+from modeling_gpt1.model.tokenization_gpt1 import TASK_TOKENS, UNKNOWN
 
-Batch = dict[str, Tensor]
+from .gpu_imports import PaddingCollator, collate_blocks
+
+Batch = dict[str, Any]
+Example = dict[str, Any]
+Result = dict[str, Any]
+
+FINETUNING_BATCH = 32  # as in the paper
+_FIRST_LETTER = 0x20000  # From here, Unicode has over 42,000 letters that the text rules leave alone.
 
 SIZES: dict[str, dict[str, int]] = {
     "paper": {},
@@ -27,20 +45,25 @@ MODELS = {
     "pretraining": GPT1ForCausalLM,
     "story_cloze": GPT1ForMultipleChoice,
     "rte": GPT1ForSequenceClassification,
+    "sst2": GPT1ForSequenceClassification,
+    "race": GPT1ForMultipleChoice,
 }
 
 
-class _Task(NamedTuple):
+class Task(NamedTuple):
     """The texts' lengths are log-normal, and each is given by its median and its sigma."""
 
+    training_rows: int
     choices: int
     first: tuple[int, float]
-    second: tuple[int, float]
+    second: tuple[int, float] | None = None
 
 
-_TASKS = {
-    "story_cloze": _Task(choices=2, first=(40, 0.2), second=(8, 0.3)),
-    "rte": _Task(choices=1, first=(45, 0.7), second=(11, 0.4)),
+TASKS = {
+    "story_cloze": Task(1_497, choices=2, first=(40, 0.2), second=(8, 0.3)),
+    "rte": Task(2_490, choices=1, first=(45, 0.7), second=(11, 0.4)),
+    "sst2": Task(67_349, choices=1, first=(8, 0.8)),
+    "race": Task(87_866, choices=4, first=(330, 0.4), second=(5, 0.7)),
 }
 
 
@@ -53,7 +76,7 @@ class Setup:
         precision: "bfloat16" or "float16".
         compiler: A backend of `torch.compile`, or "none".
         blocks: The size of a pre-training batch.
-        steps: The number of updates that are timed.
+        steps: The number of updates in an epoch.
     """
 
     device: str
@@ -77,36 +100,55 @@ class Setup:
         return model if self.compiler == "none" else torch.compile(model, backend=self.compiler)
 
 
-def random_batch(workload: str, config: GPT1Config, examples: int, seed: int, device: str) -> Batch:
-    """Draw full blocks for pre-training, or a task's rows, which are padded on the right."""
-    rng = random.Random(seed)
+def random_examples(workload: str, config: GPT1Config, count: int, words: int | None = None) -> list[Example]:
+    """Draw full blocks for pre-training, or a task's encoded examples. They use only the first `words` tokens."""
+    rng = random.Random(0)
     context = config.max_position_embeddings
-    start, delimiter, extract, pad = range(config.vocab_size - 4, config.vocab_size)
-    words = range(start)
+    start, delimiter, extract, _ = range(config.vocab_size - len(TASK_TOKENS), config.vocab_size)
+    vocabulary = range(1, words or start)
     if workload == "pretraining":
-        ids = torch.tensor([rng.choices(words, k=context) for _ in range(examples)], device=device)
-        return {"input_ids": ids, "labels": ids}
+        return [{"input_ids": torch.tensor(rng.choices(vocabulary, k=context))} for _ in range(count)]
+    task = TASKS[workload]
 
-    def random_text(median: int, sigma: float) -> list[int]:
+    def random_text(median: int, sigma: float, max_length: int) -> list[int]:
         length = round(median * rng.lognormvariate(0, sigma))
-        return rng.choices(words, k=min(max(1, length), context // 3))
+        return rng.choices(vocabulary, k=min(max(1, length), max_length))
 
-    task = _TASKS[workload]
-    first_texts = [random_text(*task.first) for _ in range(examples)]
-    rows = []
-    for first in first_texts:
-        for _ in range(task.choices):
-            rows.append(torch.tensor([start, *first, delimiter, *random_text(*task.second), extract]))
+    def random_ending() -> list[int]:
+        if task.second is None:
+            return [extract]
+        return [delimiter, *random_text(*task.second, max_length=context // 4), extract]
 
-    ids = pad_sequence(rows, batch_first=True, padding_value=pad)
-    if task.choices > 1:
-        ids = ids.unflatten(0, (examples, task.choices))
-    batch = {"input_ids": ids, "attention_mask": (ids != pad).long(), "labels": torch.arange(examples) % 2}
-    return {name: tensor.to(device) for name, tensor in batch.items()}
+    def random_example() -> Example:
+        endings = [random_ending() for _ in range(task.choices)]
+        first = random_text(*task.first, max_length=context - 1 - max(map(len, endings)))
+        rows = [[start, *first, *ending] for ending in endings]
+        masks = [[1] * len(row) for row in rows]
+        label = rng.randrange(2)
+        if task.choices == 1:
+            return {"input_ids": rows[0], "attention_mask": masks[0], "label": label}
+        return {"input_ids": rows, "attention_mask": masks, "label": label}
+
+    return [random_example() for _ in range(count)]
 
 
-def our_loss(model: nn.Module, workload: str, batch: Batch) -> Tensor:
-    """Compute the loss as the recipes do. Pre-training skips the logits, which nothing reads."""
+@functools.cache
+def made_up_tokenizer(vocab_size: int) -> GPT1Tokenizer:
+    """Return a tokenizer of this size in which each word is one letter."""
+    letters = range(_FIRST_LETTER, _FIRST_LETTER + vocab_size - len(TASK_TOKENS) - 2)
+    tokens = [UNKNOWN, *(chr(code) + END_OF_WORD for code in letters), "\n" + END_OF_WORD]
+    vocabulary = {token: index for index, token in enumerate(tokens)}
+    bpe = BPE(vocabulary, [], unk_token=UNKNOWN, end_of_word_suffix=END_OF_WORD)
+    return GPT1Tokenizer(tokenizer_object=with_text_rules(Tokenizer(bpe)))
+
+
+def collator(workload: str, config: GPT1Config) -> Callable[[list[Example]], Batch]:
+    """Return the collator that `pretrain` or `finetune` would use."""
     if workload == "pretraining":
-        return model(**batch, skip_logits=True).loss
-    return model(**batch).loss
+        return collate_blocks
+    return PaddingCollator(made_up_tokenizer(config.vocab_size), has_choices=TASKS[workload].choices > 1)
+
+
+def random_batch(workload: str, config: GPT1Config, count: int, device: str) -> Batch:
+    batch = collator(workload, config)(random_examples(workload, config, count))
+    return {name: value.to(device) if isinstance(value, Tensor) else value for name, value in batch.items()}

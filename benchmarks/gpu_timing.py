@@ -1,98 +1,117 @@
-"""Times whole training steps on a device, for our models and for their peers."""
+"""Times training through the trainers and their data loaders, and times the whole `finetune` command."""
 
 import gc
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
-from transformers import OpenAIGPTConfig, OpenAIGPTLMHeadModel
+from transformers import TrainerCallback
 
-from modeling_gpt1 import GPT1Config
+from modeling_gpt1 import GPT1ForCausalLM
 
-from .gpu_setup import MODELS, Batch, Setup, our_loss, random_batch
-from .peers import auxiliary_loss, gpt2_like, shape_of
+from .gpu_contenders import make_trainer
+from .gpu_imports import MISSING, count_tokens
+from .gpu_setup import FINETUNING_BATCH, Result, Setup, made_up_tokenizer, random_examples
 from .timing import FLOP_PER_WEIGHT, matrix_weights, timed
 
-CONTENDERS = ("OpenAIGPT", "GPT2", "modeling_gpt1")
-_FINETUNING_BATCH = 32  # as in the paper
+_EPOCHS = 3
+# An update of these takes many times as long as one of the others, so their epochs are shorter by this factor.
+_SHORTER_EPOCHS = {"race": 5, "pretraining": 5}
 _ROUNDS = 3
 
 
-class Peer(nn.Module):
-    """Gives a model of transformers our heads and losses."""
+class _EpochClock(TrainerCallback):
+    def __init__(self, device: str) -> None:
+        self.synchronize = torch.get_device_module(device).synchronize
+        self.seconds: list[float] = []
 
-    def __init__(self, contender: str, workload: str, config: GPT1Config) -> None:
-        super().__init__()
-        self.config = config
-        if contender == "OpenAIGPT":
-            self.language_model = OpenAIGPTLMHeadModel(OpenAIGPTConfig(**shape_of(config)))
-        else:
-            self.language_model = gpt2_like(config, use_cache=False, bos_token_id=0, eos_token_id=0)
-        outputs = 1 if workload == "story_cloze" else 2
-        self.classifier = nn.Linear(config.hidden_size, outputs)
+    def on_epoch_begin(self, *args: Any, **kwargs: Any) -> None:
+        self.synchronize()
+        self.start = time.perf_counter()
 
-    def forward(self, input_ids: Tensor, labels: Tensor, attention_mask: Tensor | None = None) -> Tensor:
-        if attention_mask is None:  # Only pre-training has no padding.
-            return self.language_model(input_ids, labels=labels).loss
-
-        ids = input_ids.flatten(0, -2)  # (examples × choices, length)
-        mask = attention_mask.flatten(0, -2)
-        # The padding is on the right, so the faster call without a mask is exact.
-        hidden_states = self.language_model.transformer(ids)[0]
-        extracted = hidden_states[torch.arange(len(ids), device=ids.device), mask.sum(dim=-1) - 1]
-        logits = self.classifier(F.dropout(extracted, self.config.classifier_dropout, self.training))
-
-        auxiliary = auxiliary_loss(self.language_model, hidden_states, ids, mask)
-        task_loss = F.cross_entropy(logits.view(len(labels), -1).float(), labels)
-        return task_loss + self.config.lm_loss_weight * auxiliary
+    def on_epoch_end(self, *args: Any, **kwargs: Any) -> None:
+        self.synchronize()
+        self.seconds.append(time.perf_counter() - self.start)
 
 
-def time_training(setup: Setup, workload: str, contender: str, peak: float) -> dict[str, Any]:
-    """Time the forward pass, the backward pass and AdamW, with the paper's dropout.
+def time_training(setup: Setup, workload: str, contender: str, peak: float) -> Result:
+    """Train for three epochs. The speed is that of the last, and the first pays for compiling and recording.
 
     Args:
         peak: The device's best FLOP per second.
     """
-    config = setup.config()
-    is_ours = contender == "modeling_gpt1"
-    # As in the recipes, only pre-training is compiled.
-    is_compiled = workload == "pretraining" and contender != "OpenAIGPT" and setup.compiler != "none"
     _release_memory(setup.device)
+    config = setup.config()
+    updates = max(1, setup.steps // _SHORTER_EPOCHS.get(workload, 1))
+    batch_size = setup.blocks if workload == "pretraining" else FINETUNING_BATCH
+    examples = random_examples(workload, config, updates * batch_size)
 
-    torch.manual_seed(0)
-    model = MODELS[workload](config) if is_ours else Peer(contender, workload, config)
-    model.to(setup.device).train()
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
-    scaler = torch.amp.GradScaler(setup.device, enabled=setup.precision == "float16")
-    if is_compiled:
-        model = setup.compile(model)
+    clock = _EpochClock(setup.device)
+    with tempfile.TemporaryDirectory() as folder:
+        trainer = make_trainer(
+            setup, contender, workload, config, examples, output_dir=folder, num_train_epochs=_EPOCHS
+        )
+        trainer.add_callback(clock)
+        trainer.train()
 
-    def train(batches: list[Batch]) -> None:
-        for batch in batches:
-            with setup.autocast():
-                loss = our_loss(model, workload, batch) if is_ours else model(**batch)
-            scaler.scale(loss).backward()
-            scaler.step(optimizer)
-            scaler.update()
-            optimizer.zero_grad()
-
-    examples = setup.blocks if workload == "pretraining" else _FINETUNING_BATCH
-    batches = [random_batch(workload, config, examples, seed, setup.device) for seed in range(2 * setup.steps)]
-    train(batches[: setup.steps])  # This compiles the model, and reserves its memory.
-
-    timed_batches = batches[setup.steps :]
-    tokens = sum(distinct_tokens(batch) for batch in timed_batches)
-    # Some kernels are planned for each new shape, and only the first round pays for that.
-    rates = [tokens / timed(lambda: train(timed_batches), setup.device).seconds for _ in range(_ROUNDS)]
-    rate = max(rates[1:])
-    return {
+    rate = sum(count_tokens(example["input_ids"]) for example in examples) / clock.seconds[-1]
+    result = {
+        "ms_per_update": 1000 * clock.seconds[-1] / updates,
         "tokens_per_second": rate,
-        "on_new_batches": rates[0],
-        "share_of_peak": FLOP_PER_WEIGHT * matrix_weights(config) * rate / peak,
-        "peak_gb": torch.cuda.max_memory_allocated() / 1e9 if setup.device == "cuda" else None,
-        "compiled": is_compiled,
+        "seconds_for_all_epochs": sum(clock.seconds),
+        "micro_batch": trainer.args.per_device_train_batch_size,
     }
+    if setup.device == "cuda":
+        result["peak_gb"] = torch.cuda.max_memory_allocated() / 1e9
+        result["reserved_gb"] = torch.cuda.max_memory_reserved() / 1e9  # This includes the graphs' own pool.
+    if workload == "pretraining":
+        result["share_of_peak"] = FLOP_PER_WEIGHT * matrix_weights(config) * rate / peak
+        result["compiled"] = trainer.args.torch_compile
+    elif contender == "ours":
+        micro_batches = _EPOCHS * updates * trainer.args.gradient_accumulation_steps
+        result["share_replayed"] = trainer.replayed_steps / micro_batches
+    return result
+
+
+def time_command(setup: Setup) -> Result:
+    """Time `gpt1 finetune` on rows like Story Cloze's, from Python's start to the saved model."""
+    if MISSING:
+        return {"skipped": f"it needs {', '.join(MISSING)}"}
+    _release_memory(setup.device)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        _write_inputs(setup, folder)
+        command = [sys.executable, "-m", "modeling_gpt1", "finetune", "--recipe", "paper"]
+        command += ["--model", f"{name}/base", "--train_file", f"{name}/rows.jsonl", "--output_dir", f"{name}/out"]
+        if setup.device == "cpu":
+            command.append("--use_cpu")
+        seconds, process = timed(lambda: subprocess.run(command, capture_output=True, text=True), setup.device)
+        if process.returncode != 0:
+            raise RuntimeError(process.stderr[-2000:])
+        results = json.loads((folder / "out/all_results.json").read_bytes())
+    return {"seconds": seconds, "seconds_in_trainer": results["train_runtime"], "updates": results["train_steps"]}
+
+
+def _write_inputs(setup: Setup, folder: Path) -> None:
+    """Save a base model with random weights, and a table of texts that its tokenizer knows."""
+    config = setup.config()
+    tokenizer = made_up_tokenizer(config.vocab_size)
+    GPT1ForCausalLM(config).save_pretrained(folder / "base")
+    tokenizer.save_pretrained(folder / "base")
+
+    lines = []
+    for example in random_examples("story_cloze", config, setup.steps * FINETUNING_BATCH):
+        rows = example["input_ids"]
+        delimiter = rows[0].index(tokenizer.sep_token_id)
+        story = tokenizer.decode(rows[0][1:delimiter])
+        endings = [tokenizer.decode(row[delimiter + 1 : -1]) for row in rows]
+        lines.append(json.dumps({"context": story, "choices": endings, "label": example["label"]}) + "\n")
+    (folder / "rows.jsonl").write_text("".join(lines))
 
 
 def _release_memory(device: str) -> None:
@@ -102,17 +121,6 @@ def _release_memory(device: str) -> None:
     if device == "cuda":
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-
-
-def distinct_tokens(batch: Batch) -> int:
-    """Count the tokens that any implementation must compute: no padding, and a shared context once."""
-    ids = batch["input_ids"]
-    mask = batch.get("attention_mask", torch.ones_like(ids))
-    if ids.ndim == 2:
-        return int(mask.sum())
-    # A choice repeats the first choice up to the first token at which they differ.
-    is_repeated = (ids == ids[:, :1]).cumprod(dim=-1) * mask  # (examples, choices, length)
-    return int(mask.sum() - is_repeated[:, 1:].sum())
 
 
 def peak_flop_per_second(setup: Setup) -> float:

@@ -12,42 +12,78 @@ import pytest
 import torch
 from transformers import Trainer
 
-from benchmarks import gpu, gpu_checks
-from benchmarks.gpu_setup import MODELS, Setup, our_loss, random_batch
-from benchmarks.gpu_timing import CONTENDERS, Peer, distinct_tokens
+from benchmarks import gpu, gpu_checks, gpu_counts, gpu_timing
+from benchmarks.gpu_contenders import Peer
+from benchmarks.gpu_setup import MODELS, Setup, random_batch
 from modeling_gpt1.model import loss_gpt1
 
 from .model.stand_ins import FakeGPUs, play_flash_attention
 from .tiny import ROOT, read_json
+from .training.replay.stand_ins import Graph, play_cuda_graphs
 
 FLAGS = ["--device", "cpu", "--size", "tiny", "--steps", "1"]
 TINY = Setup("cpu", "tiny", "bfloat16", "none", blocks=2, steps=1)
 WITHOUT_EXTRAS = """
 import runpy, sys
-absent = "datasets evaluate sklearn scipy matplotlib pandas pyarrow openpyxl"
+absent = "bs4 datasets evaluate sklearn scipy matplotlib pandas pyarrow openpyxl"
 sys.modules.update(dict.fromkeys(absent.split()))
 runpy.run_module("benchmarks.gpu", run_name="__main__")
 """
 
 
 def test_the_command_needs_only_torch_transformers_and_accelerate(tmp_path):
-    command = [sys.executable, "-c", WITHOUT_EXTRAS, *FLAGS, "--compiler", "aot_eager", "--output_dir", tmp_path]
+    flags = [*FLAGS, "--only", "checks", "pretraining", "sst2", "command", "--compiler", "aot_eager"]
+    command = [sys.executable, "-c", WITHOUT_EXTRAS, *flags, "--output_dir", tmp_path]
     run = subprocess.run(command, cwd=ROOT, env=os.environ | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
-    report = read_json(tmp_path / "gpu.json")
-    unproven = [name for name, result in report["checks"].items() if not result.get("passed")]
-    assert unproven == ["flash_attention_follows_fp32", "waits_once_at_most"]
-    for workload in MODELS:
-        assert all(report["speed"][workload][contender]["times_stock"] > 0 for contender in CONTENDERS)
-    assert [result["compiled"] for result in report["speed"]["pretraining"].values()] == [False, True, True]
+    results = read_json(tmp_path / "gpu.json")["results"]
+    assert all(result.get("passed") or "needs CUDA" in result["skipped"] for result in results["checks"].values())
+    for contender in ("ours_in_stock_trainer", "ours_without_graphs", "ours"):
+        assert {"times_OpenAIGPT", "times_GPT2"} <= results["sst2"][contender].keys()
+    assert [result["compiled"] for result in results["pretraining"].values()] == [False, True, True]
+    assert "datasets" in results["command"]["finetune"]["skipped"]
+
+
+def test_the_whole_command_is_timed(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    result = gpu_timing.time_command(TINY)
+    assert result["updates"] == 3
+    assert result["seconds"] > result["seconds_in_trainer"]
 
 
 def test_a_fault_fails_the_command_and_the_rest_still_runs(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(gpu, "CHECKS", [gpu_checks.equals_the_cpu, gpu_checks.attention_is_fused])
+    monkeypatch.setattr(gpu, "CHECKS", [gpu_checks.equals_the_cpu])
     monkeypatch.setattr("modeling_gpt1.model.packing_gpt1.Packing.pack", lambda *_: 1 / 0)
-    assert gpu.main([*FLAGS, "--output_dir", str(tmp_path)]) == 1
+    assert gpu.main([*FLAGS, "--only", "checks", "pretraining", "--output_dir", str(tmp_path)]) == 1
     assert "FAILED. error: ZeroDivisionError" in capsys.readouterr().out
-    assert read_json(tmp_path / "gpu.json")["speed"]["pretraining"]["modeling_gpt1"]["tokens_per_second"] > 0
+    assert read_json(tmp_path / "gpu.json")["results"]["pretraining"]["ours"]["tokens_per_second"] > 0
+
+
+def test_ours_replays_graphs_and_the_eager_contender_does_not(monkeypatch):
+    card = play_cuda_graphs(monkeypatch)
+    gpu_timing.time_training(TINY, "sst2", "ours_without_graphs", peak=1.0)
+    assert not card.graphs
+    # The first batch of a shape only rehearses.
+    assert gpu_timing.time_training(TINY, "sst2", "ours", peak=1.0)["share_replayed"] == 2 / 3
+
+
+def test_a_graph_that_goes_wrong_after_the_trainers_own_check_is_found(monkeypatch):
+    monkeypatch.setattr(gpu_checks, "_UPDATES", 4)
+    play_cuda_graphs(monkeypatch)
+    assert gpu_checks.replay_follows_eager(TINY)["passed"]
+
+    replay = Graph.replay
+    replayed = set()
+
+    def replay_only_once(graph):
+        if graph not in replayed:
+            replayed.add(graph)
+            replay(graph)
+
+    monkeypatch.setattr(Graph, "replay", replay_only_once)
+    result = gpu_checks.replay_follows_eager(TINY)
+    assert result["replayed_steps"] > 0
+    assert not result["passed"]
 
 
 def test_a_wrong_product_in_half_precision_is_found(monkeypatch):
@@ -88,24 +124,29 @@ def test_the_checks_that_need_cuda_run_on_stand_ins(monkeypatch):
 
 @pytest.mark.parametrize("lost", ["_load_rng_state", "_load_optimizer_and_scheduler"])
 def test_a_resumed_run_that_loses_some_state_is_found(lost, monkeypatch):
+    monkeypatch.setattr(gpu_checks, "_UPDATES", 4)
     monkeypatch.setattr(Trainer, lost, lambda *_: None)
-    assert not gpu_checks.learns_and_resumes(TINY)["passed"]
+    assert gpu_checks.learns_and_resumes(TINY)["drift"] > 0.01
 
 
-@pytest.mark.parametrize("workload", ["story_cloze", "rte"])
+@pytest.mark.parametrize("workload", ["story_cloze", "rte", "sst2", "race"])
 def test_the_peer_computes_our_loss(workload, tmp_path):
     config = TINY.config(**dict.fromkeys(("embd_pdrop", "attn_pdrop", "resid_pdrop", "classifier_dropout"), 0.0))
     peer = Peer("OpenAIGPT", workload, config).eval()
-    batch = random_batch(workload, config, examples=5, seed=0, device="cpu")
+    batch = random_batch(workload, config, 5, "cpu")
     peer.language_model.save_pretrained(tmp_path)
     ours = MODELS[workload].from_pretrained(tmp_path, config=config).train()
     peer.classifier = ours.classifier
-    torch.testing.assert_close(our_loss(ours, workload, batch), peer(**batch))
+    torch.testing.assert_close(ours(**batch).loss, peer(**batch)["loss"])
 
 
-def test_padding_and_a_repeated_context_are_not_counted():
-    ids = torch.tensor([[[1, 2, 3, 4, 0], [1, 2, 5, 4, 6]]])
-    assert distinct_tokens({"input_ids": ids, "attention_mask": (ids != 0).long()}) == 4 + 3
+def test_a_graph_has_fewer_operations_than_gpt2_and_an_epoch_has_few_shapes():
+    paper = replace(TINY, size="paper")
+    operations = gpu_counts.count_operations(paper, "sst2")
+    assert operations["ours_in_a_graph"] < operations["GPT2"] < operations["OpenAIGPT"]
+    shapes = gpu_counts.count_shapes(paper, "story_cloze", max_batches=100)
+    assert shapes["planned_batches"] == shapes["batches"] == 47
+    assert shapes["planned_shapes"] <= 5 < shapes["padded_shapes"]
 
 
 @pytest.mark.parametrize(
@@ -120,8 +161,10 @@ def test_the_settings_follow_the_gpu(major, memory, expected, monkeypatch):
     assert (setup.precision, setup.compiler, setup.blocks) == expected
 
 
-def test_without_a_gpu_the_command_says_how_to_try_it(monkeypatch, capsys):
+def test_without_a_gpu_the_command_counts_and_refuses_to_time(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert gpu.main(["--size", "tiny", "--steps", "1", "--output_dir", str(tmp_path)]) == 0
+    assert list(read_json(tmp_path / "gpu.json")["results"]) == ["counts"]
     with pytest.raises(SystemExit):
-        gpu.main([])
+        gpu.main(["--only", "rte"])
     assert "--device cpu --size tiny" in capsys.readouterr().err
