@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 from transformers.utils import import_utils
 
 from .model.stand_ins import HOST, FakeGPUs
+from .training.replay.stand_ins import play_cuda_graphs
 
 STAND_INS = ("cuda", "mps")
 _CACHED_ANSWERS = (
@@ -43,6 +44,7 @@ def stand_in_gpu(kind):
         _play_streams(patch)
         if kind == "cuda":
             _play_cuda(patch)
+            gpu.graphs = play_cuda_graphs(patch).graphs
         else:
             _play_mps(patch)
         with gpu:

@@ -23,14 +23,14 @@ def numbers(table):
 @on_each_gpu
 def test_a_table_trains_resumes_predicts_and_is_evaluated(kind, base, tmp_path):
     rows = tickets(30)
-    # Replay needs a real GPU or a stand-in of its own, and has its own tests.
-    run = {"model": base, "max_steps": 2, "save_steps": 1, "cuda_graphs": False}
+    run = {"model": base, "max_steps": 2, "save_steps": 1}
     with stand_in_gpu(kind) as gpu:
         gpt1.finetune(rows, tmp_path / "whole", **run)
         shutil.copytree(tmp_path / "whole/checkpoint-1", tmp_path / "resumed/checkpoint-1")
         shutil.copy(tmp_path / "whole/run.json", tmp_path / "resumed")
         gpt1.finetune(rows, tmp_path / "resumed", **run)
         assert "backward" in gpu.operations
+        assert kind != "cuda" or gpu.graphs
 
     with stand_in_gpu(kind) as gpu:
         predictions = gpt1.predict(tmp_path / "whole", TEXTS)
@@ -45,7 +45,7 @@ def test_a_table_trains_resumes_predicts_and_is_evaluated(kind, base, tmp_path):
 
 @pytest.mark.parametrize(("kind", "task"), [("cuda", "race"), ("mps", "stsb")])
 def test_a_task_ends_with_the_loss_that_it_has_on_the_cpu(kind, task, base, data_dir, tmp_path):
-    run = {"task": task, "data_dir": data_dir, "model": base, "max_steps": 2, "cuda_graphs": False}
+    run = {"task": task, "data_dir": data_dir, "model": base, "max_steps": 2}
     with stand_in_gpu(kind):
         on_gpu = gpt1.finetune(output_dir=tmp_path / "gpu", **run)
     on_cpu = gpt1.finetune(output_dir=tmp_path / "cpu", **run)

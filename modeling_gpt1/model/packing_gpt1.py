@@ -4,6 +4,9 @@ Everything in a block but attention works on each token alone. So a packed batch
 the prefix that a choice shares with its example's first choice is computed only once. For attention,
 the tokens go back into one row for each example, where a mask keeps the choices apart. Flash attention
 instead gets each choice's whole text, one after another. Both are exact, because attention is causal.
+
+A GPU runs a small batch faster than the host can launch its kernels. There, several examples share each of
+attention's rows, and the tokens stay in those rows throughout, with a little padding.
 """
 
 from collections.abc import Callable
@@ -23,6 +26,11 @@ from .kernels_gpt1 import additive_mask, attention_kernel
 _PAIRS_PER_CALL = 4096
 # On a GPU, SDPA copies a mask in every block unless its width is a multiple of this.
 _MASK_ALIGNMENT = 8
+# A larger batch keeps a GPU busy for longer than the host takes to launch it, so padding would only cost time.
+MAX_SMALL_BATCH_TOKENS = 8192
+MIN_ROW_WIDTH = 128
+# Sharing rows saves launches, but on a slow GPU its padding costs time. Besides one row, it may add this much.
+_MAX_PADDING_SHARE = 0.15
 
 
 class TextBounds(NamedTuple):
@@ -44,6 +52,14 @@ class TextBounds(NamedTuple):
             "max_length_q": self.longest,
             "max_length_k": self.longest,
         }
+
+
+class Rows(NamedTuple):
+    """Rows of slots, of which each holds as many whole examples as fit."""
+
+    number: int
+    width: int
+    first_slots: list[int]  # For each example, counted over all rows.
 
 
 class _Group(NamedTuple):
@@ -69,7 +85,7 @@ class Packing:
         groups: The calls of attention.
         token_of_slot: (slots,): the packed token in each slot of all the groups.
         slot_of_token: (tokens,): the slot that holds each packed token's attention output.
-        slots_are_tokens: Whether attention can take the packed row as it is.
+        slots_are_tokens: Whether attention takes the packed tokens in their order. The two above are then unset.
     """
 
     def __init__(
@@ -97,25 +113,38 @@ class Packing:
         if is_eager(position):
             config.check_fits_context(int(position.max()) + 1)
         row = example * num_choices + choice
-        self.rows = send(row, device)
-        self.sources = send(row * length + order[example, choice, position], device)
-        self.positions = send(position, device)
+        source = row * length + order[example, choice, position]
+        sizes = is_packed.sum(dim=(1, 2))
 
         is_flash = is_flash_attention_requested(config)
+        shared_rows = _choose_shared_rows(config, sizes, device)
+        mask_inputs = None
+        if num_choices > 1 and not is_flash:
+            shared_length = is_shared.sum(dim=-1)[example, choice]
+            mask_inputs = torch.stack([row, row - choice, position, shared_length])
+        elif shared_rows:
+            mask_inputs = row[None]
+
         if is_flash:
             self.groups, slot_of_token = _group_for_flash(self.index, in_text, is_packed, device)
+        elif shared_rows and mask_inputs is not None:
+            self.groups, slot_of_token = _group_in_shared_rows(shared_rows, sizes, mask_inputs, device)
         else:
-            mask_inputs = None
-            if num_choices > 1:
-                shared_length = is_shared.sum(dim=-1)[example, choice]
-                mask_inputs = torch.stack([choice, position, shared_length])
-            self.groups, offsets = _group_examples(is_packed.sum(dim=(1, 2)), mask_inputs, device)
+            self.groups, offsets = _group_examples(sizes, mask_inputs, device)
             slot_of_token = offsets[example] + torch.arange(len(example), device=real.device)
-
         token_of_slot = torch.cat([group.tokens.flatten() for group in self.groups])
-        self.token_of_slot = send(token_of_slot, device)
-        self.slot_of_token = send(slot_of_token, device)
-        self.slots_are_tokens = is_flash and len(token_of_slot) == len(slot_of_token)
+
+        if shared_rows:
+            # Each slot becomes a packed token, even if it is padding, so no block has to move the tokens.
+            self.index = slot_of_token[self.index]
+            row, source, position = torch.stack([row, source, position])[:, token_of_slot]
+        self.slots_are_tokens = bool(shared_rows) or (is_flash and len(token_of_slot) == len(slot_of_token))
+        self.rows = send(row, device)
+        self.sources = send(source, device)
+        self.positions = send(position, device)
+        if not self.slots_are_tokens:
+            self.token_of_slot = send(token_of_slot, device)
+            self.slot_of_token = send(slot_of_token, device)
         self._additive_masks: dict[tuple[torch.device, torch.dtype], Tensor] = {}
 
     def sdpa_mask(self, mask: Tensor, query: Tensor) -> Tensor:
@@ -173,7 +202,7 @@ def _group_examples(
 
     Args:
         sizes: (examples,): the number of packed tokens in each example.
-        mask_inputs: (3, tokens), as `_choice_mask` reads them, or None if each example is a single text.
+        mask_inputs: (4, tokens), as `_text_mask` reads them, or None if each example is a single text.
     """
     first_token = sizes.cumsum(dim=0) - sizes
     first_slot = torch.empty_like(sizes)
@@ -187,7 +216,7 @@ def _group_examples(
         tokens = first_token[examples, None] + columns
         mask = None
         if mask_inputs is not None:
-            mask = _choice_mask(send(mask_inputs[:, tokens], device))
+            mask = _text_mask(send(mask_inputs[:, tokens], device))
         groups.append(_Group(tokens=tokens, mask=mask))
         first_slot[examples] = num_slots + width * torch.arange(len(examples), device=sizes.device)
         num_slots += tokens.numel()
@@ -212,17 +241,66 @@ def _bucket_by_size(sizes: list[int], on_cpu: bool) -> list[tuple[list[int], int
     return buckets
 
 
-def _choice_mask(mask_inputs: Tensor) -> Tensor:
-    """Let each token attend to its own choice, and to the prefix that its choice shares with the first.
+def _choose_shared_rows(config: GPT1Config, sizes: Tensor, device: torch.device) -> Rows | None:
+    """Return rows for a small batch on a GPU, unless they would need much padding."""
+    if is_host(device) or config._attn_implementation != "sdpa":
+        return None
+    lengths = sizes.tolist()
+    tokens = sum(lengths)
+    if tokens > MAX_SMALL_BATCH_TOKENS:
+        return None
+    width = max(MIN_ROW_WIDTH, *lengths)
+    rows = fit_into_rows(lengths, width + -width % _MASK_ALIGNMENT)
+    padding = rows.number * rows.width - tokens
+    return rows if padding <= rows.width + _MAX_PADDING_SHARE * tokens else None
+
+
+def fit_into_rows(sizes: list[int], width: int) -> Rows:
+    """Put each example into the first row that has room for it, beginning with the largest."""
+    filled = [0]
+    first_slots = [0] * len(sizes)
+    for example in sorted(range(len(sizes)), key=lambda example: -sizes[example]):
+        if not sizes[example]:
+            continue
+        rows_with_room = (row for row, used in enumerate(filled) if used + sizes[example] <= width)
+        row = next(rows_with_room, len(filled))
+        if row == len(filled):
+            filled.append(0)
+        first_slots[example] = row * width + filled[row]
+        filled[row] += sizes[example]
+    return Rows(len(filled), width, first_slots)
+
+
+def _group_in_shared_rows(
+    rows: Rows, sizes: Tensor, mask_inputs: Tensor, device: torch.device
+) -> tuple[list[_Group], Tensor]:
+    """Return one group with these rows, and each token's slot."""
+    first_tokens = sizes.cumsum(dim=0) - sizes
+    offsets = sizes.new_tensor(rows.first_slots) - first_tokens
+    token = torch.arange(mask_inputs.shape[1], device=sizes.device)
+    slot_of_token = token + offsets.repeat_interleave(sizes)
+
+    # Padding repeats the first token. It is at the end of its row, so no real token attends to it.
+    tokens = sizes.new_zeros(rows.number * rows.width)
+    tokens[slot_of_token] = token
+    tokens = tokens.view(rows.number, rows.width)
+    return [_Group(tokens=tokens, mask=_text_mask(send(mask_inputs[:, tokens], device)))], slot_of_token
+
+
+def _text_mask(mask_inputs: Tensor) -> Tensor:
+    """Let each token attend to its own text, and to the prefix that its text shares with the first choice.
 
     Args:
-        mask_inputs: (3, rows, width): each token's choice, its position, and that prefix's length.
+        mask_inputs: (1 or 4, rows, width): the number of each token's text. With choices, there follow the number
+            of its example's first text, its position, and that prefix's length.
     """
     # Each is (rows, 1, 1, width), and so runs along the keys. Transposed, it runs along the queries.
-    choice, position, shared_length = mask_inputs[:, :, None, None]
-    in_same_choice = choice == choice.mT
-    in_shared_prefix = (choice == 0) & (position < shared_length.mT)
-    return (in_same_choice | in_shared_prefix).tril()
+    text, *choice_inputs = mask_inputs[:, :, None, None]
+    is_visible = text == text.mT
+    if choice_inputs:
+        first_text, position, shared_length = choice_inputs
+        is_visible |= (text == first_text.mT) & (position < shared_length.mT)
+    return is_visible.tril()
 
 
 # Attention
@@ -230,9 +308,10 @@ def _choice_mask(mask_inputs: Tensor) -> Tensor:
 
 def into_rows(x: Tensor, mask: Mask) -> Tensor:
     """Put packed tokens into their slots for `attend`. Several groups follow each other in a single row."""
-    if not isinstance(mask, Packing) or mask.slots_are_tokens:
+    if not isinstance(mask, Packing):
         return x
-    x = x.index_select(1, mask.token_of_slot.to(x.device))
+    if not mask.slots_are_tokens:
+        x = x.index_select(1, mask.token_of_slot.to(x.device))
     if len(mask.groups) > 1:
         return x
     return x.view(*mask.groups[0].tokens.shape, -1)

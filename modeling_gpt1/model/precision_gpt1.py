@@ -96,9 +96,7 @@ class _CastAll(torch.autograd.Function):
 
 
 def _copy_as(dtype: torch.dtype, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
-    sizes = [x.numel() for x in tensors]
-    parts = tensors[0].new_empty(sum(sizes), dtype=dtype).split(sizes)
-    copies = tuple(part.view_as(x) for part, x in zip(parts, tensors, strict=True))
+    copies = tuple(torch.empty_like(x, dtype=dtype) for x in tensors)
     torch._foreach_copy_(copies, tuple(tensors))
     return copies
 

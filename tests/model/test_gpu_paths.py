@@ -1,5 +1,6 @@
 """The code that only a GPU takes, run on the CPU and compared with the plain operations."""
 
+import random
 from collections import Counter
 
 import pytest
@@ -8,10 +9,13 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from benchmarks.contenders import PeerHead, collate
+from benchmarks.peers import gpt2_like
+from benchmarks.workloads import WORKLOADS
 from modeling_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1ForSequenceClassification
-from modeling_gpt1.model import devices_gpt1, kernels_gpt1, precision_gpt1
+from modeling_gpt1.model import devices_gpt1, kernels_gpt1, packing_gpt1, precision_gpt1
 
-from ..tiny import inputs, make, pad
+from ..tiny import DELIM, EXTRACT, START, inputs, make, pad
 
 pytestmark = pytest.mark.cpu
 
@@ -27,7 +31,10 @@ class Operations(TorchDispatchMode):
         self.counts = Counter()
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        self.counts[func.overloadpacket.__name__] += 1
+        name = func.overloadpacket.__name__
+        launches_nothing = func.is_view or name in ("_unsafe_view", "empty", "empty_like")
+        if not launches_nothing:
+            self.counts[name] += 1
         return func(*args, **(kwargs or {}))
 
 
@@ -90,6 +97,63 @@ def test_a_compiled_model_trains_with_a_bf16_residual_stream():
     assert norm_outputs == [torch.float32, torch.bfloat16]
     assert_close(loss, exact_loss, atol=0, rtol=0.01)
     assert (gradient - exact_gradient).norm() < 0.02 * exact_gradient.norm()
+
+
+def random_batch(model_class, count, longest):
+    """Pairs of random lengths. With choices, each example has two that begin alike, and the first lacks a third."""
+    rng = random.Random(0)
+
+    def text():
+        return rng.choices(range(START), k=rng.randint(1, longest))
+
+    if model_class is GPT1ForSequenceClassification:
+        batch = pad([[START, *text(), DELIM, *text(), EXTRACT] for _ in range(count)], "left")
+    else:
+        contexts = [text() for _ in range(count)]
+        rows = [[START, *context, DELIM, *text(), EXTRACT] for context in contexts for _ in range(3)]
+        rows[2] = []
+        batch = {name: x.unflatten(0, (count, 3)) for name, x in pad(rows).items()}
+    return batch | {"labels": torch.arange(count) % 2}
+
+
+TASK_HEADS = [
+    (GPT1ForSequenceClassification, {}),
+    (GPT1ForSequenceClassification, {"symmetric": True}),
+    (GPT1ForMultipleChoice, {}),
+]
+
+
+@pytest.mark.usefixtures("gpu_code")
+@pytest.mark.parametrize(("model_class", "settings"), [*TASK_HEADS, (GPT1ForMultipleChoice, {"lstm_size": 8})])
+@pytest.mark.parametrize("is_small", [True, False])
+def test_a_batch_has_the_results_of_padded_rows_whether_or_not_it_shares_rows(
+    model_class, settings, is_small, monkeypatch
+):
+    if not is_small:
+        monkeypatch.setattr(packing_gpt1, "MAX_SMALL_BATCH_TOKENS", 0)
+    model = make(model_class, **settings).train()
+    batch = random_batch(model_class, count=20, longest=12)
+    widths = []
+    model.model.layers[0].register_forward_hook(lambda module, args, output: widths.append(output.shape[1]))
+    assert_close(step(model, batch, None), step(model, batch | {"packing": False}, None), atol=2e-5, rtol=1e-4)
+    assert (widths[0] % packing_gpt1.MIN_ROW_WIDTH == 0) == is_small
+
+
+@pytest.mark.usefixtures("gpu_code")
+@pytest.mark.parametrize(("model_class", "settings"), TASK_HEADS)
+def test_a_head_takes_fewer_operations_than_gpt2(model_class, settings):
+    """At a small batch, the time that the host takes to launch these decides a GPU's speed."""
+
+    def operations(model, batch):
+        with Operations() as counted, torch.autocast("cpu", torch.bfloat16):
+            model(**batch)["loss"].backward()
+        return counted.counts.total()
+
+    model = make(model_class, num_hidden_layers=12, **settings).train()
+    padded = collate("gpt2", WORKLOADS["rte"], model.config, [[[START, 1, DELIM, 2, EXTRACT]]] * 2)
+    no_dropout = {"embd_pdrop": 0, "attn_pdrop": 0, "resid_pdrop": 0}
+    gpt2 = PeerHead(gpt2_like(model.config, use_cache=False, **no_dropout), WORKLOADS["rte"], model.config)
+    assert operations(model, random_batch(model_class, count=8, longest=12)) < operations(gpt2, padded)
 
 
 @pytest.fixture

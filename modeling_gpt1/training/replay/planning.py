@@ -11,13 +11,12 @@ from ...model.architecture_gpt1 import GPT1ForMultipleChoice
 from ...model.configuration_gpt1 import GPT1Config
 from ...model.devices_gpt1 import to_host
 from ...model.framing_gpt1 import Frame, find_real_tokens
+from ...model.packing_gpt1 import MAX_SMALL_BATCH_TOKENS, MIN_ROW_WIDTH, fit_into_rows
 from ...model.plan_gpt1 import Plan
 
-_MIN_WIDTH = 128
 # The number of rows is rounded up to one of this many sizes between a power of two and the next.
 _SIZES_PER_OCTAVE = 8
-# A larger batch keeps a GPU busy for longer than the host takes to launch it, so padding would only cost time.
-MAX_REPLAYED_TOKENS = 8192
+MAX_REPLAYED_TOKENS = MAX_SMALL_BATCH_TOKENS  # This includes the padding.
 _PLANNED_KEYS = {"input_ids", "attention_mask", "labels"}
 
 
@@ -46,7 +45,7 @@ class PlanningCollator:
         if not isinstance(batch, Mapping) or not isinstance(batch.get("labels"), Tensor):
             return batch
         plan = _plan(self.config, self.has_choices, batch)
-        if plan is None or plan.tokens > MAX_REPLAYED_TOKENS:
+        if plan is None or plan.slots > MAX_REPLAYED_TOKENS:
             return batch
         return {**batch, "plan": plan}
 
@@ -128,29 +127,6 @@ def _share_prefixes(choices: list[np.ndarray]) -> _Group:
     return _Group(choices, shared)
 
 
-def _fit_into_rows(sizes: list[int]) -> tuple[int, int, list[int]]:
-    """Return the number of rows, their width, and each group's first slot.
-
-    The largest group goes first, and each goes into the first row that has room for it.
-    """
-    width = _MIN_WIDTH
-    while width < max(sizes):
-        width *= 2
-
-    filled: list[int] = []
-    first_slots = [0] * len(sizes)
-    for group in sorted(range(len(sizes)), key=lambda group: -sizes[group]):
-        if not sizes[group]:
-            continue
-        rows_with_room = (row for row, used in enumerate(filled) if used + sizes[group] <= width)
-        row = next(rows_with_room, len(filled))
-        if row == len(filled):
-            filled.append(0)
-        first_slots[group] = row * width + filled[row]
-        filled[row] += sizes[group]
-    return _round_up(max(1, len(filled))), width, first_slots
-
-
 def _round_up(rows: int) -> int:
     octave_start = 2 ** (rows.bit_length() - 1)
     step = max(1, octave_start // _SIZES_PER_OCTAVE)
@@ -159,7 +135,11 @@ def _round_up(rows: int) -> int:
 
 def _lay_out(groups: list[_Group], examples: int) -> Plan:
     sizes = [group.size for group in groups]
-    rows, width, first_slots = _fit_into_rows(sizes)
+    width = MIN_ROW_WIDTH
+    while width < max(sizes):
+        width *= 2
+    filled_rows, _, first_slots = fit_into_rows(sizes, width)
+    rows = _round_up(filled_rows)
     lengths = np.array([len(text) for group in groups for text in group.texts]).reshape(examples, -1)
 
     # The auxiliary loss is a mean over a text's tokens, then over an example's texts, then over the examples.

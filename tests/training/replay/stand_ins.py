@@ -14,6 +14,12 @@ from modeling_gpt1.training.replay import cuda
 _WAITING = {"_local_scalar_dense", "nonzero", "masked_select", "_unique2", "equal"}
 
 
+@contextmanager
+def _unobserved():
+    with torch.no_grad(), torch._C.DisableTorchFunction():
+        yield
+
+
 class RefusingToWait(TorchDispatchMode):
     """Raises at an operation for which the host would wait for the GPU."""
 
@@ -23,7 +29,8 @@ class RefusingToWait(TorchDispatchMode):
         copies_to_gpu = name == "lift_fresh" and args[0].ndim > 0
         if selects_by_mask or copies_to_gpu or name in _WAITING:
             raise RuntimeError("called a synchronizing CUDA operation")
-        return func(*args, **(kwargs or {}))
+        with torch._C.DisableTorchFunction():
+            return func(*args, **(kwargs or {}))
 
 
 class Graph(TorchDispatchMode):
@@ -38,7 +45,10 @@ class Graph(TorchDispatchMode):
         self.overwritten = []
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        kwargs = kwargs or {}
+        with torch._C.DisableTorchFunction():  # A stand-in GPU has checked the devices already.
+            return self._record(func, args, kwargs or {})
+
+    def _record(self, func, args, kwargs):
         if func.is_view or torch.Tag.inplace_view in func.tags:
             return func(*args, **kwargs)
         for argument, value in zip(func._schema.arguments, args, strict=False):
@@ -48,7 +58,7 @@ class Graph(TorchDispatchMode):
         self.operations.append((func, *tree_map_only(Tensor, Tensor.detach, (args, kwargs, result))))
         return result
 
-    @torch.no_grad()
+    @_unobserved()
     def undo(self):
         for x, earlier in reversed(self.overwritten):
             x.data.copy_(earlier)
@@ -56,7 +66,7 @@ class Graph(TorchDispatchMode):
             if not func._schema.is_mutable:
                 tree_map_only(Tensor, _spoil, result)
 
-    @torch.no_grad()
+    @_unobserved()
     def replay(self):
         for func, args, kwargs, result in self.operations:
             for old, new in zip(tree_leaves(result), tree_leaves(func(*args, **kwargs)), strict=True):
@@ -111,8 +121,15 @@ class Card:
         self.generator_is_broken = False
 
 
+def replay_on_the_cpu(patch):
+    """Make a trainer on the CPU take the GPU's code and replay graphs."""
+    patch.setattr(cuda, "has_graphs", lambda device: True)
+    patch.setattr(devices_gpt1, "HOST_TYPE", "none")
+    return play_cuda_graphs(patch)
+
+
 def play_cuda_graphs(patch):
-    """Make a trainer on the CPU take the GPU's code and replay graphs. The CPU's generator plays the GPU's."""
+    """Play the parts of `torch.cuda` that replay uses. Dropout draws from the CPU's generator, so that is restored."""
     card = Card()
     stream = SimpleNamespace(wait_stream=lambda other: None)
     generator = SimpleNamespace(clone_state=torch.get_rng_state, graphsafe_set_state=card.repair_generator)
@@ -121,20 +138,18 @@ def play_cuda_graphs(patch):
         "graph": card.record,
         "graph_pool_handle": lambda: (0, 1),
         "is_current_stream_capturing": lambda: card.is_recording,
-        "Stream": lambda: stream,
-        "current_stream": lambda: stream,
+        "Stream": lambda *_, **__: stream,
+        "current_stream": lambda *_: stream,
         "stream": nullcontext,
         "current_device": lambda: 0,
         "default_generators": [generator],
-        "get_rng_state": torch.get_rng_state,
-        "set_rng_state": card.set_random_state,
         "get_sync_debug_mode": lambda: 0,
         "set_sync_debug_mode": card.set_sync_debug_mode,
-        "mem_get_info": lambda: (card.free_memory, 2**37),
-        "memory_reserved": lambda: 2**30,
+        "mem_get_info": lambda *_: (card.free_memory, 2**37),
+        "memory_reserved": lambda *_: 2**30,
     }
     for name, stand_in in stand_ins.items():
         patch.setattr(torch.cuda, name, stand_in)
-    patch.setattr(cuda, "has_graphs", lambda device: True)
-    patch.setattr(devices_gpt1, "HOST_TYPE", "none")
+    patch.setattr(cuda, "random_state", torch.get_rng_state)
+    patch.setattr(cuda, "set_random_state", card.set_random_state)
     return card

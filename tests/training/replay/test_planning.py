@@ -90,7 +90,7 @@ def test_ids_take_precedence_over_a_plan():
 
 
 def test_the_collator_plans_only_small_batches_and_can_go_to_another_process(monkeypatch):
-    monkeypatch.setattr(planning, "MAX_REPLAYED_TOKENS", 100)
+    monkeypatch.setattr(planning, "MAX_REPLAYED_TOKENS", 128)
     collator = pickle.loads(pickle.dumps(PlanningCollator(collate, build("classes"))))
     assert "plan" in collator(examples("classes", 2))
     assert "plan" not in collator(examples("classes", 20))

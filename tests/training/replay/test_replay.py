@@ -13,9 +13,9 @@ import modeling_gpt1 as gpt1
 from modeling_gpt1.training import FinetuningArguments, GPT1Trainer
 from modeling_gpt1.training.replay import cuda, planning
 
-from ...tiny import NO_DROPOUT, assert_same_weights, read_json, tickets
+from ...tiny import EXTRACT, NO_DROPOUT, START, assert_same_weights, read_json, tickets
 from .heads import HEADS, build, collate, examples
-from .stand_ins import Graph, play_cuda_graphs
+from .stand_ins import Graph, replay_on_the_cpu
 
 DROPOUT = dict.fromkeys(NO_DROPOUT, 0.1)
 WITHOUT_GRAPHS = "without CUDA graphs"
@@ -28,7 +28,7 @@ def _full_log(caplog):
 
 @pytest.fixture
 def card(monkeypatch):
-    return play_cuda_graphs(monkeypatch)
+    return replay_on_the_cpu(monkeypatch)
 
 
 @pytest.fixture(params=[pytest.param("cpu", marks=pytest.mark.cpu), pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -105,8 +105,9 @@ def test_gradients_accumulate_over_several_shapes_and_a_short_last_update(smooth
 
 
 def test_large_batches_take_the_ordinary_step_between_replayed_ones(device, train, monkeypatch):
-    monkeypatch.setattr(planning, "MAX_REPLAYED_TOKENS", 48)
-    rows = examples("classes", 36)
+    monkeypatch.setattr(planning, "MAX_REPLAYED_TOKENS", 128)
+    rows = examples("classes", 36, longest_text=30)
+    rows[::4] = [{"input_ids": [START, *[1] * 60, EXTRACT], "labels": 0}] * 9
     replayed = train(build("classes"), rows, device, gradient_accumulation_steps=2)
     assert 2 < replayed.replayed_steps < 10
     assert_same_course(
