@@ -10,6 +10,7 @@ from torch.testing import assert_close
 from transformers import TrainerCallback
 
 import modeling_gpt1 as gpt1
+from modeling_gpt1 import GPT1Config, GPT1ForMultipleChoice
 from modeling_gpt1.training import FinetuningArguments, GPT1Trainer
 from modeling_gpt1.training.replay import cuda, planning
 
@@ -152,6 +153,24 @@ def test_bf16_with_dropout_passes_the_check_and_equals_the_eager_step(device, tr
     eager = train(build("choices", **DROPOUT), rows, device, bf16=True)
     assert (replayed.replayed_steps, eager.replayed_steps) == (5, 0)
     assert_same_course(replayed, eager, tolerance=0 if device == "cpu" else 0.02)
+
+
+@pytest.mark.gpu
+def test_the_papers_model_passes_the_check_in_the_default_precision(train, caplog):
+    model = GPT1ForMultipleChoice(GPT1Config(add_task_tokens=False))
+    rows = examples("choices", 32, longest_text=30)
+    trainer = train(
+        model,
+        rows,
+        "cuda",
+        bf16=None,
+        optim="adamw_torch_fused",
+        learning_rate=1e-5,
+        per_device_train_batch_size=32,
+        max_steps=20,
+    )
+    assert trainer.replayed_steps >= 10
+    assert WITHOUT_GRAPHS not in caplog.text
 
 
 def test_a_graph_follows_the_gradient_scaler_through_overflows(device, train):
