@@ -113,7 +113,7 @@ def _left_aligned(ids: Tensor, real: Tensor) -> tuple[np.ndarray, np.ndarray]:
     is_real = real.numpy()
     lengths = is_real.sum(axis=1)
     tokens = np.zeros(is_real.shape, dtype=np.int64)
-    tokens[np.arange(tokens.shape[1]) < lengths[:, None]] = ids.numpy()[is_real]
+    tokens[np.arange(real.shape[1]) < lengths[:, None]] = ids.numpy()[is_real]
     return tokens, lengths
 
 
