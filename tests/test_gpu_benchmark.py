@@ -19,7 +19,7 @@ from modeling_gpt1.model import loss_gpt1
 
 from .model.stand_ins import FakeGPUs, play_flash_attention
 from .tiny import ROOT, read_json
-from .training.replay.stand_ins import Graph, play_cuda_graphs
+from .training.replay.stand_ins import Graph, replay_on_the_cpu
 
 FLAGS = ["--device", "cpu", "--size", "tiny", "--steps", "1"]
 TINY = Setup("cpu", "tiny", "bfloat16", "none", blocks=2, steps=1)
@@ -60,7 +60,7 @@ def test_a_fault_fails_the_command_and_the_rest_still_runs(tmp_path, monkeypatch
 
 
 def test_ours_replays_graphs_and_the_eager_contender_does_not(monkeypatch):
-    card = play_cuda_graphs(monkeypatch)
+    card = replay_on_the_cpu(monkeypatch)
     gpu_timing.time_training(TINY, "sst2", "ours_without_graphs", peak=1.0)
     assert not card.graphs
     # The first batch of a shape only rehearses.
@@ -69,7 +69,7 @@ def test_ours_replays_graphs_and_the_eager_contender_does_not(monkeypatch):
 
 def test_a_graph_that_goes_wrong_after_the_trainers_own_check_is_found(monkeypatch):
     monkeypatch.setattr(gpu_checks, "_UPDATES", 4)
-    play_cuda_graphs(monkeypatch)
+    replay_on_the_cpu(monkeypatch)
     assert gpu_checks.replay_follows_eager(TINY)["passed"]
 
     replay = Graph.replay
