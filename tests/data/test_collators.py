@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 from torch.testing import assert_close
 from transformers import DataCollatorForMultipleChoice, DataCollatorWithPadding
@@ -22,4 +24,5 @@ def test_batches_equal_those_of_the_stock_collators(name, stock_class, labels, s
     transformation = TRANSFORMATIONS[name]
     columns = transformation.encode(framing, TEXTS, 32, 3) | {"label": labels}
     examples = [{column: values[row] for column, values in columns.items()} for row in range(2)]
-    assert_close(dict(transformation.collator(framing)(examples)), dict(stock_class(framing)(examples)))
+    expected = stock_class(framing)(copy.deepcopy(examples))  # Older releases remove the examples' labels.
+    assert_close(dict(transformation.collator(framing)(examples)), dict(expected))
