@@ -19,9 +19,9 @@ test-oldest: .venv-oldest/.installed
 	.venv-oldest/bin/pytest --numprocesses 2 --ignore tests/ecosystem --ignore tests/test_benchmark.py --ignore tests/cli/test_flags.py
 	PYTHONPATH="$(CURDIR)/.venv-oldest/standalone" .venv-oldest/bin/pytest --numprocesses 2 tests/model tests/hub/test_standalone.py
 
-# The exports in Transformers.js. It needs Node 20 or later.
-test-web: .venv/.dev tests/exporting/web/node_modules/.package-lock.json
-	$(BIN)/pytest -m web tests/exporting
+# The page in Chromium, and the exports in Transformers.js. It needs chromium and Node 20 or later on the PATH.
+test-web: .venv/.web tests/exporting/web/node_modules/.package-lock.json
+	$(BIN)/pytest -m web tests/exporting tests/page
 
 # Flags go in ARGS. GPT1_DATA names the tasks' folder, for real batches.
 bench: .venv/.package
@@ -43,6 +43,10 @@ format: .venv/.dev
 
 .venv/.dev: .venv/.package
 	$(INSTALL) --editable ".[dev]"
+	touch $@
+
+.venv/.web: .venv/.dev
+	$(INSTALL) --editable ".[app,dev-web]"
 	touch $@
 
 .venv-oldest/.installed: setup.py constraints-oldest.txt

@@ -50,10 +50,12 @@ setup(
         "typing_extensions>=4.13",
     ],
     extras_require={
+        "app": ["gradio>=6.34,<7"],
         "lora": ["peft>=0.18"],
         "ctranslate2": ["ctranslate2>=4.8"],
         "onnx": ["onnx>=1.16", "onnxruntime>=1.20"],
         "dev": TEST_TOOLS + ECOSYSTEM,
+        "dev-web": ["playwright"],  # `make test-web` installs it beside `app` and `dev`.
     },
     entry_points={"console_scripts": ["gpt1 = modeling_gpt1.cli.main:main"]},
     classifiers=["Programming Language :: Python :: 3", "Topic :: Scientific/Engineering :: Artificial Intelligence"],

@@ -30,9 +30,11 @@ __all__ = [
     "GPT1PreTrainedModel",
     "GPT1Tokenizer",
     "ablate",
+    "app",
     "convert",
     "demo",
     "evaluate",
+    "explain",
     "export",
     "finetune",
     "generate",
@@ -59,9 +61,11 @@ transformers.AutoModelForQuestionAnswering.register(GPT1Config, GPT1ForQuestionA
 # The subcommands' functions load on first use: they bring datasets, pandas and matplotlib with them.
 _MODULES = {
     "ablate": "analysis.experiments",
+    "app": "page.launching",
     "convert": "exporting.conversion",
     "demo": "tour",
     "evaluate": "inference.evaluation",
+    "explain": "inference.explanation",
     "export": "exporting.export",
     "finetune": "training.finetuning",
     "generate": "inference.generation",
@@ -84,10 +88,12 @@ if TYPE_CHECKING:
     from .exporting.export import export
     from .hub.publishing import upload
     from .inference.evaluation import evaluate
+    from .inference.explanation import explain
     from .inference.generation import generate
     from .inference.perplexity import perplexity
     from .inference.prediction import predict
     from .inference.surprisal import surprisal
+    from .page.launching import app
     from .tour import demo
     from .training.finetuning import finetune
     from .training.pretraining import pretrain

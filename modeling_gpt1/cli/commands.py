@@ -9,6 +9,7 @@ from typing import Any
 
 import modeling_gpt1 as gpt1
 
+from ..inference.file_names import predictions_file
 from ..support.interface import refuse
 from ..support.outputs import is_first_process
 from .summaries import demo_lines, prediction_line, run_lines, score_lines
@@ -73,12 +74,12 @@ def _predict(words: Sequence[str] = (), **flags: Any) -> None:
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
     os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
     if not words:
-        flags.setdefault("output_file", _predictions_file(flags["input_file"]))
+        flags.setdefault("output_file", predictions_file(flags["input_file"]))
     else:
         _refuse_files(words)
         if "output_file" not in flags:
             refuse("goes with --output_file", output_prefix=flags.get("output_prefix"))
-        flags.update(_model_and_examples(flags["model"], flags.get("transform"), list(words)))
+        flags["model"], flags["input_file"] = _model_and_examples(flags["model"], flags.get("transform"), list(words))
 
     frame = gpt1.predict(**flags)
     if "output_file" in flags:
@@ -86,16 +87,6 @@ def _predict(words: Sequence[str] = (), **flags: Any) -> None:
     else:
         for row in frame.to_dict("records"):
             _show(prediction_line(row))
-
-
-def _predictions_file(input_file: str) -> Path:
-    """Name the default output of `predict`: beside its input, in the nearest format that can be written."""
-    path = Path(input_file).expanduser()
-    if path.suffix in (".gz", ".bz2", ".xz"):
-        path = path.with_suffix("")
-    nearest_format = {".ndjson": ".jsonl", ".xlsm": ".xlsx", ".txt": ".tsv", "": ".csv"}
-    suffix = nearest_format.get(path.suffix.lower(), path.suffix)
-    return path.parent / f"{path.stem}_predictions{suffix}"
 
 
 def _refuse_files(words: Sequence[str]) -> None:
@@ -106,13 +97,13 @@ def _refuse_files(words: Sequence[str]) -> None:
             raise ValueError(f"{word} is a file. Pass it as --input_file.")
 
 
-def _model_and_examples(model: str, transform: str | None, texts: list[str]) -> dict[str, Any]:
+def _model_and_examples(model: str, transform: str | None, texts: list[str]) -> tuple[Any, list[Any]]:
     """Load the model, which decides whether the texts are several examples or the parts of one."""
     from ..inference.head import Head
     from ..loading.models import load_tagger
 
     if tagger := load_tagger(model):
-        return {"model": tagger, "input_file": texts}
+        return tagger, texts
     head = Head.load(model, transform)
     examples: list[Any] = texts
     if head.has_choices:
@@ -121,7 +112,18 @@ def _model_and_examples(model: str, transform: str | None, texts: list[str]) -> 
             examples = [(context, choices)]
     elif len(head.roles) > 1:
         examples = [tuple(texts)]
-    return {"model": (head.model, head.tokenizer), "input_file": examples}
+    return (head.model, head.tokenizer), examples
+
+
+def _explain(words: Sequence[str] = (), **flags: Any) -> None:
+    if words:
+        flags["model"], flags["texts"] = _model_and_examples(flags["model"], flags.get("transform"), list(words))
+    frame = gpt1.explain(**flags)
+    _show(frame.to_string(index=False, float_format="{:+.2f}".format))
+
+
+def _app(**flags: Any) -> None:
+    gpt1.app(**flags)
 
 
 def _pretrain(**flags: Any) -> None:
@@ -238,6 +240,23 @@ _SUBCOMMANDS = [
         ],
         words="TEXT ...",
         words_replace="input_file",
+    ),
+    Subcommand(
+        name="explain",
+        summary="weigh the words behind a fine-tuned model's answer",
+        run=_explain,
+        examples=[
+            '--model out/tickets "The printer is on fire."',
+            '--model out/rte "It rained all day." "The street is wet." --label entailment',
+        ],
+        words="TEXT ...",
+        words_replace="texts",
+    ),
+    Subcommand(
+        name="app",
+        summary="try a model on a web page",
+        run=_app,
+        examples=["--model out/tickets", "--port 8000 --open_browser false"],
     ),
     Subcommand(
         name="pretrain",

@@ -17,6 +17,8 @@ from ..model.configuration_gpt1 import GPT1Config
 from ..model.tokenization_gpt1 import GPT1Tokenizer
 from .running import evaluating, input_device
 
+SIZES_OF_ITEMS = {1: "one text", 2: "a pair of texts", 3: "three texts"}  # By the number of a head's roles.
+
 
 @dataclass(frozen=True)
 class Head:

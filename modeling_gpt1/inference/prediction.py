@@ -27,11 +27,9 @@ from ..data.transformations import Transform
 from ..loading.models import Model, load_tagger
 from ..support.interface import PathLike, Positive, pick, refuse, subcommand
 from ..support.outputs import check_output_file, is_first_process, note_output_file
-from .head import Head
+from .head import SIZES_OF_ITEMS, Head
 from .predictor import Predictor
 from .tagger import Tagger
-
-_SIZES_OF_ITEMS = {1: "one text", 2: "a pair of texts", 3: "three texts"}
 
 
 @subcommand(ColumnOptions, TableOptions, batch_size="per_device_eval_batch_size")
@@ -81,7 +79,7 @@ def predict(
     if tagger := load_tagger(model):
         other_columns = asdict(replace(column_options, text_column=None))
         refuse("does not apply to a model that labels tokens", transform=transform, **other_columns)
-        table = table or _texts_as_table(input_file, ["text"], _SIZES_OF_ITEMS[1])
+        table = table or _texts_as_table(input_file, ["text"], SIZES_OF_ITEMS[1])
         predictor = Tagger(*tagger, table, column_options.text_column, per_device_eval_batch_size, output_prefix)
     else:
         head = Head.load(model, transform)
@@ -110,7 +108,7 @@ def _open_texts(items: Any, head: Head) -> tuple[Table, ColumnOptions]:
         expected = "a context with a list of choices"
     else:
         roles = ["text", "text_pair"] if may_read_pairs else head.roles
-        expected = _SIZES_OF_ITEMS[len(roles)]
+        expected = SIZES_OF_ITEMS[len(roles)]
     return _texts_as_table(items, roles, expected), ColumnOptions.for_columns_named_as(roles)
 
 

@@ -160,7 +160,8 @@ def _tokenizer_saved_with(model: Any) -> GPT1Tokenizer:
 def _refuse_export(name: str) -> None:
     if is_export(name):
         raise ValueError(
-            f"{name} is an export, which only generate, predict and evaluate take. Name the model that it came from."
+            f"{name} is an export, which only generate, predict, evaluate, explain and app take. "
+            "Name the model that it came from."
         )
 
 

@@ -4,7 +4,13 @@ import importlib
 import importlib.util
 from typing import Any
 
-_EXTRA_OF_LIBRARY = {"peft": "lora", "ctranslate2": "ctranslate2", "onnx": "onnx", "onnxruntime": "onnx"}
+_EXTRA_OF_LIBRARY = {
+    "peft": "lora",
+    "ctranslate2": "ctranslate2",
+    "onnx": "onnx",
+    "onnxruntime": "onnx",
+    "gradio": "app",
+}
 
 
 def import_extra(name: str, purpose: str) -> Any:

@@ -40,6 +40,8 @@ USUAL_FLAGS = {
     "finetune": {"model": "@base", "DATA": "@rows.csv", "transform": "classification", **SHORT_RUN},
     "evaluate": {"model": "@head", "DATA": "@rows.csv"},
     "predict": {"model": "@head", "DATA": "@rows.csv", "output_file": "OUT/p.csv"},
+    "explain": {"model": "@head", "texts": "The cat sat on the mat."},
+    "app": {"model": "@head", "open_browser": "false"},
     "pretrain": {
         "DATA": "@book.txt",
         "tokenizer": "@base",
@@ -62,8 +64,10 @@ USUAL_FLAGS = {
 }
 # The other commands call their input --input_file.
 DATA_FLAGS = {"finetune": "train_file", "pretrain": "corpus", "train-tokenizer": "corpus", "perplexity": "corpus"}
-# These need a Hub: see tests/hub/test_upload.py.
-WITHOUT_A_CASE = {"upload": {"private", "create_pr", "dry_run"}}
+WITHOUT_A_CASE = {
+    "upload": {"private", "create_pr", "dry_run"},  # These need a Hub: see tests/hub/test_upload.py.
+    "app": {"model", "open_browser", "transform"},  # The command runs until it is stopped: see tests/page.
+}
 
 RTE = {"task": "rte", "data_dir": "@downloads", "DATA": None, "transform": None}
 RACE = {**RTE, "task": "race", "model": "@race"}
@@ -277,6 +281,17 @@ CASES = {
         changes("output_prefix", "new_"),
         refused("text_pair_column", "more", DATA="@wide.csv"),
     ],
+    "explain": [
+        changes("model", "@head2"),
+        refused("model", "./absent"),
+        changes("texts", "The dog ran."),
+        changes("label", "dog", label="bird"),
+        refused("label", "nosuch"),
+        changes("span", 2),
+        refused("span", 0),
+        refused("transform", "similarity"),
+    ],
+    "app": [refused("port", 0, model="./absent")],
     "pretrain": [
         *OUTPUT_DIR,
         *CORPUS,

@@ -180,7 +180,7 @@ def test_no_flag_is_forgotten(command):
     assert flags <= tried | WITHOUT_A_CASE.get(command, set())
 
 
-@pytest.mark.parametrize("command", SUBCOMMANDS)
+@pytest.mark.parametrize("command", [command for command in SUBCOMMANDS if command != "app"])  # It never ends.
 def test_a_command_repeats_itself_exactly(command, run, run_once):
     first = run_once(command, {})
     second = run(command, {})

@@ -10,7 +10,9 @@ import pandas as pd
 import pytest
 
 from modeling_gpt1 import RELEASED_MODEL
+from modeling_gpt1.cli.commands import SUBCOMMANDS
 from modeling_gpt1.cli.main import main
+from modeling_gpt1.cli.parsing import parse
 
 from ..tiny import ROOT, read_json, sentences, tickets
 from .pages import PAGES, code_blocks
@@ -37,6 +39,9 @@ def readers_folder(base, book, data_dir, tmp_path, monkeypatch):
 def run_gpt1(arguments, config):
     """Run the command as it is written, but at a tiny size and with no upload. The last of two equal flags holds."""
     command = arguments[0]
+    if command == "app":  # It runs until it is stopped, and has tests of its own.
+        parse(SUBCOMMANDS[command], arguments[1:])
+        return
     if command == "pretrain" and "--model" not in arguments:
         arguments += ["--config", str(config), "--max_steps", "2"]
     if command == "reproduce" and "--tasks" not in arguments:

@@ -1,0 +1,1 @@
+"""The web page of `gpt1 app`. Its answers come from `predict`, `explain`, `generate` and `surprisal`."""
