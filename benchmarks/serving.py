@@ -100,6 +100,7 @@ def measure_generation(folders: dict[str, str], novel: str, rounds: int) -> Resu
     """Time greedy generation. The prompt and the new tokens each fill a quarter of the context."""
     loaded = {name: load_language_model(folder, takes_exports=True) for name, folder in folders.items()}
     baseline, tokenizer = loaded[_BASELINE]
+    baseline.cpu()  # The engines run on the CPU, even if there is a GPU.
     context = baseline.config.max_position_embeddings
     blocks = read_blocks(novel, tokenizer, context)
     new_tokens = context // 4
@@ -142,6 +143,8 @@ def perplexity(model: Any, blocks: Tensor) -> float:
 def measure_prediction(folders: dict[str, str], rows: str, rounds: int) -> Results:
     """Time all of `predict` except loading the model, on the whole table and on single rows."""
     loaded = {name: load_head(folder) for name, folder in folders.items()}
+    baseline, _ = loaded[_BASELINE]
+    baseline.cpu()
     seconds = take_turns({name: partial(gpt1.predict, pair, rows) for name, pair in loaded.items()}, rounds)
     expected = gpt1.predict(loaded[_BASELINE], rows)
     input_columns = expected.columns[: expected.columns.get_loc("prediction")]

@@ -29,7 +29,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "cpu: sees no GPU, because it needs a CPU's exact results or its processes")
+    config.addinivalue_line("markers", "cpu: sees no GPU, because it needs a CPU's exact results, kernels or processes")
 
 
 def pytest_collection_modifyitems(items):
@@ -65,12 +65,9 @@ def _short_reports(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _same_verbosity_afterwards():
-    """The benchmarks silence transformers for the rest of their process."""
-    logger = logging.getLogger("transformers")
-    level = logger.level
-    yield
-    logger.setLevel(level)
+def _default_verbosity():
+    """Importing minicons, or running a benchmark, silences transformers for the rest of the process."""
+    logging.getLogger("transformers").setLevel(logging.WARNING)
 
 
 @pytest.fixture(scope="session", autouse=True)

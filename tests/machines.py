@@ -47,7 +47,8 @@ def stand_in_gpu(kind):
             gpu.graphs = play_cuda_graphs(patch).graphs
         else:
             _play_mps(patch)
-        with gpu:
+        # On many CPUs, oneDNN's LSTM refuses the GPU's half precision.
+        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), gpu:
             yield gpu
 
 

@@ -49,6 +49,7 @@ def test_real_examples_fit_the_model(base, tokenizer, data_dir, name):
     assert max(len(row) for rows in examples for row in rows) <= tokenizer.model_max_length
 
 
+@pytest.mark.cpu
 def test_a_run_prints_and_writes_its_figures(source, tmp_path, capsys, monkeypatch):
     # A process has one fork server, which must keep the imports that the other tests need.
     monkeypatch.setattr(processes.context, "set_forkserver_preload", lambda _: None)

@@ -21,6 +21,8 @@ from .model.stand_ins import FakeGPUs, play_flash_attention
 from .tiny import ROOT, read_json
 from .training.replay.stand_ins import Graph, replay_on_the_cpu
 
+pytestmark = pytest.mark.cpu
+
 FLAGS = ["--device", "cpu", "--size", "tiny", "--steps", "1"]
 TINY = Setup("cpu", "tiny", "bfloat16", "none", blocks=2, steps=1)
 WITHOUT_EXTRAS = """

@@ -20,6 +20,7 @@ def _no_drawing(monkeypatch):
     monkeypatch.setattr(Figure, "savefig", lambda figure, path: path.touch())
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("name", TASKS)
 def test_every_task_trains_and_scores_as_its_saved_model_does(gpt1, name, base, data_dir, tmp_path, request):
     if name not in ("cola", "stsb"):
@@ -93,6 +94,7 @@ def multiple_choice_row(number, first, second):
 ROW_MAKERS = {"entailment": entailment_row, "similarity": similarity_row, "multiple_choice": multiple_choice_row}
 
 
+@pytest.mark.cpu
 @pytest.mark.usefixtures("_no_drawing")
 @pytest.mark.parametrize("transform", ROW_MAKERS)
 def test_each_transformation_goes_from_a_file_to_predictions(gpt1, transform, base, tmp_path):

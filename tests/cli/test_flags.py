@@ -22,6 +22,8 @@ from modeling_gpt1.cli.help import COMMON_TRAINING_FLAGS
 from ..tiny import make, read_json, sentences, tickets
 from .flag_cases import CASES, DATA_FLAGS, USUAL_FLAGS, WITHOUT_A_CASE
 
+pytestmark = pytest.mark.cpu  # Runs are compared bit for bit, and on a GPU --bf16 is the default.
+
 # Only these files' contents count. Records, configs and cards would show even a flag that had no effect.
 WEIGHT_FILES = ("*.safetensors",)
 ANSWER_FILES = (*WEIGHT_FILES, "*.onnx", "*.csv", "tokenizer.json")

@@ -86,8 +86,14 @@ def run_shell(line, config):
         assert program in OTHER_PROGRAMS or (ROOT / program).is_file()
 
 
+def as_case(page):
+    """TRL loads a model onto the GPU in threads, where a stand-in GPU cannot follow."""
+    marks = [pytest.mark.cpu] if page.name == "ecosystem.md" else []
+    return pytest.param(page, id=page.name, marks=marks)
+
+
 @pytest.mark.usefixtures("readers_folder")
-@pytest.mark.parametrize("page", [page for page in PAGES if code_blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [as_case(page) for page in PAGES if code_blocks(page)])
 def test_a_pages_code_runs(page, classifier, configs):
     if page.name in PAGES_WITH_EXTRAS:
         pytest.importorskip("trl", reason="the oldest libraries are installed without the ecosystem")

@@ -114,6 +114,7 @@ def is_head(name):
     return "classifier" in name or "qa_outputs" in name
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize(("method", "head"), CASES)
 def test_a_method_trains_saves_reloads_and_merges(method, head, load, tmp_path):
     torch.manual_seed(0)

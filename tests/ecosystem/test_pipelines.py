@@ -21,7 +21,8 @@ def test_text_generation_continues_each_prompt_as_it_does_alone(base):
 def test_text_classification_gives_the_models_probabilities(classifier, inputs):
     classify = pipeline("text-classification", str(classifier))
     texts = [[item[name] for item in inputs] for name in inputs[0]] if isinstance(inputs[0], dict) else [inputs]
-    best = classify.model(**classify.tokenizer(*texts, padding=True, return_tensors="pt")).logits.softmax(-1).max(-1)
+    batch = classify.tokenizer(*texts, padding=True, return_tensors="pt").to(classify.device)
+    best = classify.model(**batch).logits.softmax(-1).max(-1)
     for results in (classify(inputs), classify(inputs, batch_size=3)):
         assert [result["score"] for result in results] == pytest.approx(best.values.tolist(), abs=1e-5)
         assert [result["label"] for result in results] == [("cat", "other")[index] for index in best.indices]
@@ -36,7 +37,7 @@ def test_zero_shot_classification_works_with_an_entailment_model(base, framing):
     for text, result in zip(TEXTS, classify(TEXTS, ["good", "very bad"], batch_size=4), strict=True):
         pairs = framing(
             [text] * 2, [f"It is {label}." for label in result["labels"]], padding=True, return_tensors="pt"
-        )
+        ).to(classify.device)
         assert result["scores"] == pytest.approx(model(**pairs).logits[:, 0].softmax(0).tolist(), abs=1e-5)
 
 

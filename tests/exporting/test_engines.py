@@ -66,6 +66,7 @@ def test_int8_for_ctranslate2_stays_near_and_says_how_near(exported, tokenizer, 
     assert after == pytest.approx(before, rel=0.02)
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize(
     ("task", "example"), [("cola", "a cat"), ("stsb", ("a cat", "a dog")), ("race", ("a cat", ["sat", "ran"]))]
 )

@@ -129,6 +129,7 @@ def test_ids_may_be_int32_and_the_config_may_lack_special_tokens(model_class):
     assert_close(model(**batch | {"input_ids": batch["input_ids"].int()}).loss, expected)
 
 
+@pytest.mark.cpu
 @every_loss
 def test_without_packing_a_training_step_is_one_graph(model_class):
     model = make(model_class, packing=False, num_hidden_layers=1).train()

@@ -103,6 +103,7 @@ def compile_and_record(model, **options):
     return torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph.forward, **options), graphs
 
 
+@pytest.mark.cpu
 def test_the_pretraining_step_is_one_graph_with_no_mask_and_recompiles_once():
     model = make(GPT1ForCausalLM, attention_dropout=0.1, num_hidden_layers=1).train()
     compiled, graphs = compile_and_record(model, fullgraph=True)
@@ -114,6 +115,7 @@ def test_the_pretraining_step_is_one_graph_with_no_mask_and_recompiles_once():
     assert [(node.kwargs["attn_mask"], node.kwargs["is_causal"]) for node in calls] == [(None, True)]
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("host_type", ["cpu", "none"])
 def test_the_compiled_step_has_the_plain_gradients(host_type, monkeypatch):
     monkeypatch.setattr(devices, "HOST_TYPE", host_type)

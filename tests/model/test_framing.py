@@ -36,6 +36,7 @@ def test_each_row_gains_what_it_lacks(side, packing):
     assert_close(model(pad(BARE, side)["input_ids"]).logits, expected.logits)
 
 
+@pytest.mark.cpu
 def test_a_compiled_head_frames_too():
     model = make(GPT1ForSequenceClassification, num_hidden_layers=1)
     compiled = torch.compile(model, backend="eager", fullgraph=True)

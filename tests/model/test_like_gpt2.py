@@ -327,8 +327,14 @@ def token_healing_keeps_the_prompts_letters(user):
     assert user.tokenizer.decode(ids).strip().startswith("the dog and the")
 
 
+def as_case(script):
+    """A stand-in GPU cannot follow the tensors that torch.func wraps."""
+    marks = [pytest.mark.cpu] if script is torch_func_gives_each_examples_gradient else []
+    return pytest.param(script, id=script.__name__, marks=marks)
+
+
 @pytest.mark.parametrize("family", ["gpt2", "base"], ids=["gpt2", "ours"])
-@pytest.mark.parametrize("run", SCRIPTS, ids=lambda function: function.__name__)
+@pytest.mark.parametrize("run", [as_case(script) for script in SCRIPTS])
 def test_a_script_runs(run, family, request, tmp_path):
     folder = request.getfixturevalue(family)
     tokenizer = AutoTokenizer.from_pretrained(folder)

@@ -6,7 +6,6 @@ import signal
 from types import SimpleNamespace
 
 import pytest
-import torch
 from transformers import Trainer, TrainerState
 
 from modeling_gpt1 import GPT1ForCausalLM, finetune
@@ -187,7 +186,7 @@ def test_two_processes_save_together_although_their_clocks_differ(settings, tmp_
     assert_same_end(tmp_path / "by time", tmp_path / "by epoch")
 
 
-@pytest.mark.skipif(torch.accelerator.is_available(), reason="the stand-in is for a machine with no GPU")
+@pytest.mark.cpu
 def test_a_sharded_run_saves_each_validated_model_as_well(settings, tmp_path):
     flags = {"fsdp": "full_shard", "use_cpu": False}
     assert run_processes(2, train_with_one_slow_clock, settings, tmp_path, flags, [5, 7, 10, 15]) == [0, 0]

@@ -114,6 +114,7 @@ def test_a_rare_class_is_validated_too_and_the_data_seed_chooses_the_rows(train,
     assert held_out("no data seed", seed=1) != chosen
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("accumulation_steps", [1, 4])
 def test_class_weights_balance_the_loss_and_keep_the_auxiliary_one(accumulation_steps, train, tmp_path, monkeypatch):
     # Without calibration, the saved model is the one that computed the loss.
@@ -198,6 +199,7 @@ def test_a_list_of_zeros_and_ones_has_a_place_for_each_label(spell, tagged_run, 
     assert_same_weights(tmp_path / "out", tagged_run)
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("class_weights", [None, "balanced"])
 def test_several_labels_go_through_training_scores_prediction_and_the_card(class_weights, train, tmp_path):
     results = train(TAGGED, label_column="tags", validation_file=TAGGED, class_weights=class_weights, **LEARNING)

@@ -14,7 +14,7 @@ from ..tiny import ROOT, assert_same_weights, read_json
 from . import stand_ins
 from .launches import STABLE_ADAM, as_command, as_script, call_before
 
-pytestmark = pytest.mark.skipif(torch.accelerator.is_available(), reason="the stand-ins are for a machine with no GPU")
+pytestmark = pytest.mark.cpu
 
 
 @pytest.fixture

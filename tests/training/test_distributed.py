@@ -137,8 +137,7 @@ def act_as_machine(port, argv):
 
 def test_two_machines_under_torchrun_end_with_the_weights_of_one_process(pretraining, pretrained_alone, tmp_path):
     flags = list(pretraining)
-    if not torch.accelerator.is_available():
-        flags.remove("--use_cpu")  # The processes must find each other without it.
+    flags.remove("--use_cpu")  # The processes must find each other without it.
     argv = ["pretrain", *flags, "--output_dir", str(tmp_path)]
     assert run_processes(2, act_as_machine, free_port(), argv) == [0, 0]
     assert read_json(tmp_path / "run.json")["settings"]["world_size"] == 2

@@ -4,7 +4,6 @@ import shutil
 import signal
 
 import pytest
-import torch
 
 from ..tiny import assert_same_weights, read_json
 from . import stand_ins
@@ -110,7 +109,7 @@ def test_a_micro_batch_size_that_decides_the_rows_may_not_change(gpt1, commands,
     assert "per_device_train_batch_size was 4, now 2" in gpt1(*argv, per_device_train_batch_size=2, fails=True)
 
 
-@pytest.mark.skipif(torch.accelerator.is_available(), reason="the stand-in is for a machine with no GPU")
+@pytest.mark.cpu
 def test_a_run_that_began_in_fp16_resumes_in_fp32(gpt1, commands, uninterrupted, caplog, tmp_path):
     argv = [*commands["pretrain"], tmp_path]
     assert launch(1, argv, signal_in=3, stand_in=stand_ins.gpu_without_bf16) == [TERMINATED]

@@ -6,7 +6,6 @@ import os
 import shutil
 
 import pytest
-import torch
 from accelerate import Accelerator
 from torch.distributed.fsdp import FSDPModule
 
@@ -15,7 +14,7 @@ from ..tiny import ROOT, assert_same_weights, read_json, weights
 from . import stand_ins
 from .launches import STABLE_ADAM, TERMINATED, as_command, as_script, assert_same_scores, call_before, launch
 
-pytestmark = pytest.mark.skipif(torch.accelerator.is_available(), reason="the stand-in is for a machine with no GPU")
+pytestmark = pytest.mark.cpu
 needs_deepspeed = pytest.mark.skipif(not importlib.util.find_spec("deepspeed"), reason="deepspeed is not installed")
 
 # `accelerate launch --use_fsdp --fsdp_version 2` sets these by default.

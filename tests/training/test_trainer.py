@@ -140,6 +140,7 @@ def test_a_subclass_of_the_language_model_is_smoothed_on_the_next_token_too(base
     assert_close(trainer.compute_loss(model, {"input_ids": ids, "labels": ids}), model(ids, labels=ids).loss)
 
 
+@pytest.mark.cpu
 def test_pre_training_with_label_smoothing_reports_the_true_perplexity(gpt1, base, book, tokenizer, tmp_path):
     settings = {"max_steps": 20, "warmup_steps": 2, "learning_rate": 1e-2, "total_batch_size": 4}
     gpt1("pretrain", model=base, corpus=book, output_dir=tmp_path, label_smoothing_factor=0.1, **settings)
