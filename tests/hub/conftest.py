@@ -16,6 +16,13 @@ def hub(monkeypatch, tmp_path):
     """A loopback Hub, with the real client logged in to it and barred from every other host."""
     server = Hub()
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+
+    # Recent releases of transformers make a client of their own on first use. That must come before the changes
+    # below, or the client would keep this server's address for the later tests.
+    if hasattr(transformers.utils.hub, "hf_api"):
+        monkeypatch.setattr(transformers.utils.hub.hf_api(), "endpoint", server.url)
+    monkeypatch.setattr(hf_api.api, "endpoint", server.url)
+
     cache = str(tmp_path / "cache")
     monkeypatch.setenv("HF_ENDPOINT", server.url)
     monkeypatch.setenv("HF_HUB_DISABLE_XET", "1")
@@ -31,9 +38,6 @@ def hub(monkeypatch, tmp_path):
         "HF_TOKEN_PATH": str(tmp_path / "no-token"),
     }.items():
         monkeypatch.setattr(constants, name, value)
-    monkeypatch.setattr(hf_api.api, "endpoint", server.url)
-    if hasattr(transformers.utils.hub, "hf_api"):  # Recent releases of transformers keep a client of their own.
-        monkeypatch.setattr(transformers.utils.hub.hf_api(), "endpoint", server.url)
 
     # The client retries without waiting.
     monkeypatch.setattr(_http, "time", SimpleNamespace(**vars(_http.time) | {"sleep": lambda seconds: None}))
