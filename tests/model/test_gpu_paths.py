@@ -151,7 +151,7 @@ def test_a_head_takes_fewer_operations_than_gpt2(model_class, settings):
 
     model = make(model_class, num_hidden_layers=12, **settings).train()
     padded = collate("gpt2", WORKLOADS["rte"], model.config, [[[START, 1, DELIM, 2, EXTRACT]]] * 2)
-    no_dropout = {"embd_pdrop": 0, "attn_pdrop": 0, "resid_pdrop": 0}
+    no_dropout = {"embd_pdrop": 0.0, "attn_pdrop": 0.0, "resid_pdrop": 0.0}
     gpt2 = PeerHead(gpt2_like(model.config, use_cache=False, **no_dropout), WORKLOADS["rte"], model.config)
     assert operations(model, random_batch(model_class, count=8, longest=12)) < operations(gpt2, padded)
 
