@@ -11,7 +11,7 @@ demo: .venv/.package
 test: .venv/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy
+	$(BIN)/mypy --num-workers 2
 	$(BIN)/pytest --numprocesses 2
 
 # The same code on the oldest releases that setup.py allows. Then what a checkpoint carries, on a still older one.

@@ -30,6 +30,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cpu: sees no GPU, because it needs a CPU's exact results, kernels or processes")
+    config.addinivalue_line("markers", "full_reports: its runs draw their pictures, and bootstrap in full")
 
 
 def pytest_collection_modifyitems(items):
@@ -59,8 +60,8 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True)
 def _short_reports(request, monkeypatch):
-    """The tests of the metrics, the analyses and the language model's commands make their reports in full."""
-    if request.path.parent.name not in ("metrics", "analysis") and request.path.name != "test_language_model.py":
+    is_about_reports = request.path.parent.name in ("metrics", "analysis")
+    if not is_about_reports and not request.node.get_closest_marker("full_reports"):
         shorten_reports(monkeypatch)
 
 

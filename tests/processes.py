@@ -11,7 +11,8 @@ import socket
 import pytest
 from matplotlib.figure import Figure
 
-from modeling_gpt1.metrics import problems
+from modeling_gpt1.metrics import problems, results
+from modeling_gpt1.training import finetuning, pretraining
 
 from .machines import only_the_cpu
 
@@ -57,9 +58,17 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def _blank_picture(*args, **kwargs):
+    return Figure(figsize=(0.1, 0.1))
+
+
 def shorten_reports(patch):
     """Leave the pictures blank and the standard errors rough. In full they take a third of a tiny run."""
     patch.setattr(Figure, "draw", lambda figure, renderer: None)
+    patch.setattr(results, "plot_confusion", _blank_picture)
+    patch.setattr(results, "plot_scores", _blank_picture)
+    patch.setattr(finetuning, "plot_learning_curve", _blank_picture)
+    patch.setattr(pretraining, "plot_learning_curve", _blank_picture)
     patch.setattr(problems, "_BOOTSTRAP_SAMPLES", 5)
 
 

@@ -4,7 +4,6 @@ import json
 import shutil
 
 import pytest
-from matplotlib.figure import Figure
 from transformers import pipeline
 
 from modeling_gpt1 import GPT1Config, GPT1Tokenizer
@@ -14,17 +13,14 @@ from ..downloads import ROWS
 from ..tiny import read_csv, read_json, sentences, write_csv
 
 
-@pytest.fixture
-def _no_drawing(monkeypatch):
-    """Drawing takes longer than training. The first test draws each kind of picture once."""
-    monkeypatch.setattr(Figure, "savefig", lambda figure, path: path.touch())
+def as_case(task):
+    """Two of the tasks draw each kind of picture in full."""
+    return pytest.param(task, marks=[pytest.mark.full_reports] if task in ("rte", "stsb") else [])
 
 
 @pytest.mark.cpu
-@pytest.mark.parametrize("name", TASKS)
-def test_every_task_trains_and_scores_as_its_saved_model_does(gpt1, name, base, data_dir, tmp_path, request):
-    if name not in ("cola", "stsb"):
-        request.getfixturevalue("_no_drawing")
+@pytest.mark.parametrize("name", [as_case(task) for task in TASKS])
+def test_every_task_trains_and_scores_as_its_saved_model_does(gpt1, name, base, data_dir, tmp_path):
     task = TASKS[name]
     gpt1("finetune", task=name, model=base, data_dir=data_dir, output_dir=tmp_path, num_train_epochs=1)
     assert list(GPT1Config.from_pretrained(tmp_path).id2label.values()) == list(task.labels or ["score"])
@@ -40,7 +36,6 @@ def test_every_task_trains_and_scores_as_its_saved_model_does(gpt1, name, base, 
         assert evaluated[key] == pytest.approx(trained[key])
 
 
-@pytest.mark.usefixtures("_no_drawing")
 def test_a_test_split_without_labels_gets_a_submission_and_no_score(gpt1, base, data_dir, tmp_path):
     gpt1("finetune", task="mnli", model=base, data_dir=data_dir, output_dir=tmp_path, max_steps=1, bf16=True)
     assert read_json(tmp_path / "run.json")["settings"]["bf16"]
@@ -95,7 +90,6 @@ ROW_MAKERS = {"entailment": entailment_row, "similarity": similarity_row, "multi
 
 
 @pytest.mark.cpu
-@pytest.mark.usefixtures("_no_drawing")
 @pytest.mark.parametrize("transform", ROW_MAKERS)
 def test_each_transformation_goes_from_a_file_to_predictions(gpt1, transform, base, tmp_path):
     rows = list(map(ROW_MAKERS[transform], range(30), sentences(30), sentences(30, 1)))
@@ -140,7 +134,6 @@ def test_a_model_that_does_not_suit_is_explained(gpt1, base, classifier, data_di
     assert "header" in gpt1("evaluate", model=damaged, task="cola", data_dir=data_dir, fails=True)
 
 
-@pytest.mark.usefixtures("_no_drawing")
 def test_the_demo_runs_from_any_folder_and_leaves_nothing(gpt1, base, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     printed = gpt1("demo", model=base)

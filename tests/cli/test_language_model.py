@@ -8,6 +8,7 @@ from modeling_gpt1 import GPT1Config
 from ..tiny import read_json
 
 
+@pytest.mark.full_reports
 @pytest.mark.parametrize("config", ["dropout", "lstm"])
 def test_a_book_becomes_a_model_that_trains_on_writes_and_fine_tunes(gpt1, config, configs, book, data_dir, tmp_path):
     vocabulary = tmp_path / "vocabulary"
