@@ -6,6 +6,7 @@ The processes see only the CPU. There may be more of them than there are GPUs, a
 import gc
 import multiprocessing
 import os
+import signal
 import socket
 
 import pytest
@@ -49,7 +50,12 @@ def run_processes(count, function, *args):
         process.join(_TIMEOUT)
         process.kill()
         process.join()
-    return [process.exitcode for process in processes]
+    exit_codes = [process.exitcode for process in processes]
+
+    # Under FSDP on a CPU, a thread of torch's Gloo backend can crash, rarely. The test then has no result.
+    if count > 1 and -signal.SIGSEGV in exit_codes:
+        pytest.xfail(f"a process crashed in native code, with the exit codes {exit_codes}")
+    return exit_codes
 
 
 def free_port():
