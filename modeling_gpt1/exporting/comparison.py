@@ -71,7 +71,7 @@ def _read_examples(head: Head, input_file: Any, text_column: str | None) -> dict
 
 def _sample_examples(head: Head) -> dict[str, Any]:
     """Encode the sample sentences, with another sentence in each role that the head reads."""
-    transformation = TRANSFORMATIONS[head.transform or default_transform(head.reads_pairs)]
+    transformation = TRANSFORMATIONS[head.transform or default_transform("text_pair" in head.roles)]
     # An optional question would only continue the context, and is never cut to fit a small model.
     roles = transformation.roles if transformation.has_choices else head.roles
     sentences = sample_sentences("validation")

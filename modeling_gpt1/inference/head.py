@@ -73,13 +73,6 @@ class Head:
         return TRANSFORMATIONS[transform].roles_among(self.columns)
 
     @property
-    def reads_pairs(self) -> bool:
-        """Whether the model is known to read pairs. One with an unknown transformation may do so too."""
-        if "text_pair" in self.columns:
-            return True
-        return self.transform is not None and "text_pair" in TRANSFORMATIONS[self.transform].roles
-
-    @property
     def max_length(self) -> int:
         """The most tokens in an input. The virtual tokens of a PEFT prompt take up part of the context."""
         peft_config = getattr(self.model, "active_peft_config", None)

@@ -19,6 +19,13 @@ def is_token(ids: Tensor, token: int | list[int] | None) -> Tensor:
     return (ids[..., None] == wanted).any(dim=-1)
 
 
+def expects_frame(config: GPT1Config) -> bool:
+    """Tell whether a head should read its rows between `<start>` and `<extract>`."""
+    has_task_tokens = config.bos_token_id is not None and config.eos_token_id is not None
+    # A head from `finetune` has a transform. It adds no tokens, but it was trained with them.
+    return has_task_tokens and (config.add_task_tokens or config.transform is not None)
+
+
 def find_real_tokens(config: GPT1Config, ids: Tensor) -> Tensor:
     """Work out `real` for rows that came without an attention mask.
 

@@ -12,7 +12,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPast
 from transformers.utils import logging
 
 from .devices_gpt1 import host_device, is_eager, send, to_host
-from .framing_gpt1 import Frame, find_real_tokens, other_order
+from .framing_gpt1 import Frame, expects_frame, find_real_tokens, other_order
 from .inputs_gpt1 import embed, token_shape
 from .packing_gpt1 import Packing, left_align
 
@@ -120,10 +120,7 @@ class TaskBatch:
     def _add_task_tokens(self) -> bool:
         """Frame the rows that lack a task token, and return whether the rows have become wider."""
         config = self.config
-        # A head from `finetune` has a transform. It adds no tokens, but it was trained with them.
-        expects_frame = config.add_task_tokens or config.transform is not None
-        has_task_tokens = config.bos_token_id is not None and config.eos_token_id is not None
-        if self.ids is None or not expects_frame or not has_task_tokens:
+        if self.ids is None or not expects_frame(config):
             return False
 
         # Among several choices, a row with no tokens is a missing choice, and stays empty.

@@ -10,7 +10,7 @@ from torch import Tensor
 from ...model.architecture_gpt1 import GPT1ForMultipleChoice
 from ...model.configuration_gpt1 import GPT1Config
 from ...model.devices_gpt1 import to_host
-from ...model.framing_gpt1 import Frame, find_real_tokens, is_token, other_order
+from ...model.framing_gpt1 import Frame, expects_frame, find_real_tokens, is_token, other_order
 from ...model.packing_gpt1 import MAX_SMALL_BATCH_TOKENS, MIN_ROW_WIDTH, Rows, fit_into_rows
 from ...model.plan_gpt1 import Plan
 
@@ -86,8 +86,7 @@ def _framed(config: GPT1Config, ids: Tensor, mask: Tensor | None) -> _Texts | No
     ids = ids.flatten(0, -2)
     real = find_real_tokens(config, ids) if mask is None else mask.flatten(0, -2).bool()
 
-    expects_frame = config.add_task_tokens or config.transform is not None
-    if not expects_frame or config.bos_token_id is None or config.eos_token_id is None:
+    if not expects_frame(config):
         return ids, real
     frame = Frame.find(config, ids, real, frame_empty_rows=not has_several_choices)
     if not frame.is_needed():
