@@ -60,6 +60,7 @@ from .recipes import Recipe, RecipeName
 from .recording import digest_weights
 from .run import Run
 from .seeds import run_on_seeds, seed_folders
+from .task_tokens import start_as_words
 
 logger = logging.getLogger(__name__)
 
@@ -191,6 +192,8 @@ def run_job(job: FinetuningJob, path: Path, other_seeds: Sequence[Path] = ()) ->
         model = job.initial_model.load(data, job.recipe.default_lm_loss_weight)
         check_vocabulary(model.config, tokenizer)
         starting_weights = digest_weights(model)
+        if job.extra_steps.starts_task_tokens_as_words:
+            start_as_words(model, tokenizer)
 
         # Turn the texts into token ids.
         tokenizer.model_max_length = job.max_length(model.config.max_position_embeddings)

@@ -100,6 +100,13 @@ class InitialModel:
             and sorted(saved.id2label.values()) == sorted(data.labels or ["score"])
         )
 
+    def learns_task_tokens(self) -> bool:
+        """Tell whether the task tokens are new to a pre-trained model whose embeddings will be trained."""
+        # A LoRA checkpoint holds no embeddings, so it must work with those of its base.
+        if self.from_scratch or self.freeze_backbone or self.lora_rank:
+            return False
+        return not _has_task_head(load_config(self.checkpoint))
+
     def _check_lora(self, config: GPT1Config) -> None:
         refuse(
             "does not go with --lora_rank, which adapts the whole checkpoint",
@@ -125,7 +132,6 @@ class InitialModel:
         saved_labels = _labels_in_order(saved)
         labels = _labels_in_order(model.config)
         layer = model.classifier
-        has_other_head = any(name.endswith(("Classification", "Choice")) for name in saved.architectures or ())
 
         if self.has_head_for(data):
             logger.info(f"Training on from the head of {self.checkpoint}, which has the same labels.")
@@ -134,12 +140,16 @@ class InitialModel:
                 order = [saved_labels.index(label) for label in labels]
                 layer.weight.copy_(layer.weight[order])
                 layer.bias.copy_(layer.bias[order])
-        elif has_other_head:
+        elif _has_task_head(saved):
             logger.info(
                 f"Starting a new head: that of {self.checkpoint} is for another task, with labels {saved_labels[:10]}."
             )
             layer.weight.normal_(std=model.config.initializer_range)
             layer.bias.zero_()
+
+
+def _has_task_head(config: GPT1Config) -> bool:
+    return any(name.endswith(("Classification", "Choice")) for name in config.architectures or ())
 
 
 def _labels_in_order(config: GPT1Config) -> list[str]:

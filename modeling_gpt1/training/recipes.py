@@ -48,6 +48,7 @@ _SCHEDULING_FLAGS = ("num_train_epochs", "max_steps", "eval_strategy", "eval_ste
 class ExtraSteps(NamedTuple):
     """What a run does besides plain training."""
 
+    starts_task_tokens_as_words: bool
     fits_head: bool
     weighs_classes: bool
     calibrates: bool
@@ -86,7 +87,12 @@ class Recipe:
 
         # Class weights make a model overstate the rare classes, which calibration undoes.
         calibrates = weighs_classes or (self.is_auto and has_probabilities)
-        return ExtraSteps(fits_head, weighs_classes, calibrates)
+        return ExtraSteps(
+            starts_task_tokens_as_words=self.is_auto and initial_model.learns_task_tokens(),
+            fits_head=fits_head,
+            weighs_classes=weighs_classes,
+            calibrates=calibrates,
+        )
 
     def default_arguments(
         self, data: TaskData, *, num_rows: int, world_size: int, uses_lora: bool, flags: Mapping[str, Any]
