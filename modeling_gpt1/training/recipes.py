@@ -87,8 +87,11 @@ class Recipe:
 
         # Class weights make a model overstate the rare classes, which calibration undoes.
         calibrates = weighs_classes or (self.is_auto and has_probabilities)
+
+        # A single text needs no such start, and its topic shows better in an `<extract>` that is no word.
+        compares_texts = len(data.transformation.roles) > 1
         return ExtraSteps(
-            starts_task_tokens_as_words=self.is_auto and initial_model.learns_task_tokens(),
+            starts_task_tokens_as_words=self.is_auto and compares_texts and initial_model.learns_task_tokens(),
             fits_head=fits_head,
             weighs_classes=weighs_classes,
             calibrates=calibrates,

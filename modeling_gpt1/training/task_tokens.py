@@ -1,7 +1,7 @@
 """Starts the task tokens as words that the model knows.
 
 Pre-training never shows the model `<start>`, `<delim>` or `<extract>`, and a few hundred updates hardly move their
-embeddings. Left as noise, they keep a pair task at chance until the blocks have learned to read around them.
+embeddings. Left as noise, they give a slow start to a task that compares texts.
 """
 
 import torch

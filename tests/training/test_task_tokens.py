@@ -1,4 +1,4 @@
-"""The default recipe starts the task tokens as words, wherever they have yet to be learned."""
+"""The default recipe starts the task tokens as words, where a task compares texts and they have yet to be learned."""
 
 import pytest
 import torch
@@ -12,18 +12,21 @@ from ..tiny import make, sentences, tickets, weights
 
 EMBEDDINGS = "model.embed_tokens.weight"
 WORDS = ["\n</w>", "\n</w>", "very</w>"]
+PAIRS = [{"premise": row["text"], "hypothesis": "It sat.", "label": row["label"]} for row in tickets(20)]
+CHOICES = [{"context": text, "choices": ["a cat", "a dog"], "label": "a cat"} for text in sentences(20)]
 
 
-def starting_embeddings(model, folder, **keywords):
+def starting_embeddings(model, folder, rows=PAIRS, **keywords):
     """The warm-up gives the first update a learning rate of 0, so this run saves the weights that it began with."""
-    gpt1.finetune(tickets(20), folder, model=model, max_steps=1, **keywords)
+    gpt1.finetune(rows, folder, model=model, max_steps=1, **keywords)
     return weights(folder)[EMBEDDINGS]
 
 
-def test_the_plain_call_starts_each_task_token_near_its_word(base, tokenizer, tmp_path):
+@pytest.mark.parametrize("rows", [PAIRS, CHOICES], ids=["pairs", "choices"])
+def test_the_plain_call_starts_each_task_token_near_its_word(rows, base, tokenizer, tmp_path):
     task_tokens = [tokenizer.bos_token_id, tokenizer.sep_token_id, tokenizer.eos_token_id]
     before = weights(base)[EMBEDDINGS]
-    after = starting_embeddings(base, tmp_path)
+    after = starting_embeddings(base, tmp_path, rows)
 
     words = before[tokenizer.convert_tokens_to_ids(WORDS)]
     assert F.cosine_similarity(after[task_tokens], words).min() > 0.98
@@ -36,6 +39,10 @@ def test_the_plain_call_starts_each_task_token_near_its_word(base, tokenizer, tm
 def test_other_runs_keep_the_embeddings_of_their_base(keywords, base, tmp_path):
     after = starting_embeddings(base, tmp_path, **keywords)
     assert after.equal(weights(base)[EMBEDDINGS])
+
+
+def test_a_single_text_keeps_them_too(base, tmp_path):
+    assert starting_embeddings(base, tmp_path, tickets(20)).equal(weights(base)[EMBEDDINGS])
 
 
 def test_a_fine_tuned_model_keeps_the_task_tokens_that_it_learned(base, tmp_path):
