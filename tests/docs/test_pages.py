@@ -3,8 +3,9 @@
 import re
 import runpy
 
-import pandas as pd
 import pytest
+
+from modeling_gpt1.data import TASKS
 
 from ..tiny import ROOT
 from .pages import PAGES
@@ -18,12 +19,13 @@ def test_a_made_page_is_up_to_date(script):
 
 def test_the_readme_gives_the_recorded_scores():
     maker = runpy.run_path(str(ROOT / "docs" / "make_scores.py"))
-    measured = [row for row in maker["summary"]() if row["runs"]]
-    assert sum(row["runs"] for row in measured) == len(pd.read_csv(maker["RUNS"]))  # a misspelt task would be left out
+    runs = maker["read_runs"]()
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    for row in (row for row in measured if not row["variant"]):
-        runs = f"mean of {row['runs']} runs, {row['range']}" if row["range"] else "one run"
-        assert f"| {row['score']:.1f} ({runs}) | {row['paper (test)']} in the paper" in readme
+    for task in runs.loc[runs["recipe"] == "paper", "task"].unique():
+        own_runs = runs[runs["task"] == task]
+        scores = [maker["describe"](own_runs.loc[own_runs["recipe"] == name, "score"]) for name in ("paper", "auto")]
+        cells = [str(TASKS[task].paper[""]), *filter(None, scores)]
+        assert f"| {' | '.join(cells)} |" in readme
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
