@@ -79,13 +79,17 @@ def migrate_config(
         values.setdefault("no_answer_at_start", False)  # It has not learned a score for `<extract>`.
 
     if "add_task_tokens" not in values:
-        has_head = any(name.endswith(("Classification", "Choice", "Answering")) for name in architectures)
-        if has_head:  # A trained head goes on reading rows as it learned them.
+        if has_task_head(architectures):  # A trained head goes on reading rows as it learned them.
             values["add_task_tokens"] = False
             values.setdefault("token_types", False)
         else:
             values["token_types"] = True
     return values
+
+
+def has_task_head(architectures: Collection[str] | None) -> bool:
+    """Tell whether a config's `architectures` name a model that was fine-tuned for a task."""
+    return any(name.endswith(("Classification", "Choice", "Answering")) for name in architectures or ())
 
 
 def _translate_2018_config(old: dict[str, Any], model_type: str) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from transformers import PreTrainedModel
 from ..data.task_data import TaskData
 from ..loading.pretrained import load_config, load_weights
 from ..model.configuration_gpt1 import GPT1Config
-from ..model.migration_gpt1 import LINEAR_NAMES
+from ..model.migration_gpt1 import LINEAR_NAMES, has_task_head
 from ..support.extras import import_extra
 from ..support.interface import refuse
 
@@ -105,7 +105,7 @@ class InitialModel:
         # A LoRA checkpoint holds no embeddings, so it must work with those of its base.
         if self.from_scratch or self.freeze_backbone or self.lora_rank:
             return False
-        return not _has_task_head(load_config(self.checkpoint))
+        return not has_task_head(load_config(self.checkpoint).architectures)
 
     def _check_lora(self, config: GPT1Config) -> None:
         refuse(
@@ -140,16 +140,12 @@ class InitialModel:
                 order = [saved_labels.index(label) for label in labels]
                 layer.weight.copy_(layer.weight[order])
                 layer.bias.copy_(layer.bias[order])
-        elif _has_task_head(saved):
+        elif has_task_head(saved.architectures):
             logger.info(
                 f"Starting a new head: that of {self.checkpoint} is for another task, with labels {saved_labels[:10]}."
             )
             layer.weight.normal_(std=model.config.initializer_range)
             layer.bias.zero_()
-
-
-def _has_task_head(config: GPT1Config) -> bool:
-    return any(name.endswith(("Classification", "Choice")) for name in config.architectures or ())
 
 
 def _labels_in_order(config: GPT1Config) -> list[str]:

@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional as F
 
 import modeling_gpt1 as gpt1
-from modeling_gpt1 import GPT1ForCausalLM, GPT1Tokenizer
+from modeling_gpt1 import GPT1ForCausalLM, GPT1ForQuestionAnswering, GPT1ForTokenClassification, GPT1Tokenizer
 from modeling_gpt1.data.corpus.vocabulary import train_tokenizer
 
 from ..tiny import make, sentences, tickets, weights
@@ -48,6 +48,14 @@ def test_a_single_text_keeps_them_too(base, tmp_path):
 def test_a_fine_tuned_model_keeps_the_task_tokens_that_it_learned(base, tmp_path):
     first = starting_embeddings(base, tmp_path / "first", recipe="paper")
     assert starting_embeddings(tmp_path / "first", tmp_path / "second").equal(first)
+
+
+@pytest.mark.parametrize("head", [GPT1ForTokenClassification, GPT1ForQuestionAnswering])
+def test_so_does_a_model_with_a_head_that_is_not_in_the_paper(head, base, tokenizer, tmp_path):
+    tuned = tmp_path / "tuned"
+    head.from_pretrained(base).save_pretrained(tuned)
+    tokenizer.save_pretrained(tuned)
+    assert starting_embeddings(tuned, tmp_path / "out").equal(weights(tuned)[EMBEDDINGS])
 
 
 def test_a_vocabulary_may_lack_a_word(tmp_path):
