@@ -46,13 +46,17 @@ def fit_head(trainer: HeadTrainer, rows: Dataset, has_choices: bool) -> None:
     features = torch.cat(recorded)
     is_missing = is_missing_choice(torch.from_numpy(first_logits))  # (rows, outputs)
 
+    # Similarity sums the states of two orders. That doubles the features, which would weaken the penalty fourfold.
+    summed_states = 2 if head.model.config.symmetric and not has_choices else 1
+
     weight = torch.zeros(layer.weight.shape, requires_grad=True)
     bias = torch.zeros(layer.bias.shape, requires_grad=True)
 
     def regularized_loss() -> Tensor:
         logits = (features @ weight.T + bias).view_as(is_missing)
         loss = trainer.weighted_losses(logits.masked_fill(is_missing, -torch.inf), labels).sum()
-        penalty = _L2_PENALTY * (weight.square().sum() + bias.square().sum())
+        weight_per_state = summed_states * weight
+        penalty = _L2_PENALTY * (weight_per_state.square().sum() + bias.square().sum())
         return (loss + penalty) / len(labels)
 
     _minimize(regularized_loss, [weight, bias], max_iter=200, history_size=20)

@@ -43,6 +43,16 @@ def test_scores_start_from_ridge_regression(lora_rank, base, state, tmp_path):
     assert weight[0] == pytest.approx(expected[:-1], abs=1e-3)
 
 
+def test_similarity_starts_from_ridge_regression_on_the_mean_of_the_two_orders(base, state, tmp_path):
+    pairs = list(zip(TEXTS[:20], TEXTS[20:], strict=True))
+    scores = [len(a + b) / 7.3 for a, b in pairs]
+    rows = [{"text": a, "text_pair": b, "label": score} for (a, b), score in zip(pairs, scores, strict=True)]
+    weight = fitted_weight(rows, base, tmp_path, "similarity", problem_type="regression")
+    means = [(state(a, b) + state(b, a)) / 2 for a, b in pairs]
+    expected = Ridge(50, fit_intercept=False).fit(with_ones(means), scores).coef_
+    assert 2 * weight[0] == pytest.approx(expected[:-1], abs=1e-3)
+
+
 def test_choices_start_from_logistic_regression_without_the_missing_ones(base, state, tmp_path):
     labels = [i % 2 for i in range(len(TEXTS))]
     pairs = [["the dog ran", "a cat"] if label else ["a cat", "the dog ran"] for label in labels]
