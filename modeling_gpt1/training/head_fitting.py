@@ -47,7 +47,7 @@ def fit_head(trainer: HeadTrainer, rows: Dataset, has_choices: bool) -> None:
     is_missing = is_missing_choice(torch.from_numpy(first_logits))  # (rows, outputs)
 
     # Similarity sums the states of two orders. That doubles the features, which would weaken the penalty fourfold.
-    summed_states = 2 if head.model.config.symmetric and not has_choices else 1
+    summed_states = 2 if head.model.config.symmetric else 1
 
     weight = torch.zeros(layer.weight.shape, requires_grad=True)
     bias = torch.zeros(layer.bias.shape, requires_grad=True)
