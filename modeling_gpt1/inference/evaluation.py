@@ -215,8 +215,7 @@ def _distributed_logits(head: Head, rows: Dataset, batch_size: int) -> np.ndarra
 
 
 def _logits(head: Head, rows: Dataset, batch_size: int) -> np.ndarray:
-    inputs = rows.select_columns([name for name in rows.column_names if name not in ("label", "group")])
     disable = None if is_first_process() else True  # With None, tqdm draws only on a terminal.
     with tqdm(desc="Scoring", total=len(rows), delay=1, leave=False, disable=disable) as progress:
-        chunks = [head.logits(chunk, batch_size, progress.update) for chunk in inputs.iter(_ROWS_PER_CHUNK)]
+        chunks = [head.logits(chunk, batch_size, progress.update) for chunk in rows.iter(_ROWS_PER_CHUNK)]
     return np.concatenate(chunks)

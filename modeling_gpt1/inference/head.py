@@ -18,6 +18,7 @@ from ..model.tokenization_gpt1 import GPT1Tokenizer
 from .running import evaluating, input_device
 
 SIZES_OF_ITEMS = {1: "one text", 2: "a pair of texts", 3: "three texts"}  # By the number of a head's roles.
+_COLUMNS_FOR_SCORING = ("label", "group")  # Encoded rows may carry these, and the model must not get them.
 
 
 @dataclass(frozen=True)
@@ -89,11 +90,12 @@ class Head:
 
     def logits(
         self,
-        inputs: Mapping[str, Sequence[Any]],
+        examples: Mapping[str, Sequence[Any]],
         batch_size: int,
         on_batch: Callable[[int], Any] | None = None,
     ) -> np.ndarray:
         """Return the logits of encoded examples, in order. `on_batch` gets each finished batch's size."""
+        inputs = {name: values for name, values in examples.items() if name not in _COLUMNS_FOR_SCORING}
         order = length_order(inputs["input_ids"])
         batches = []
         with evaluating(self.model), torch.inference_mode():

@@ -36,13 +36,13 @@ def fit_head(trainer: HeadTrainer, rows: Dataset, has_choices: bool) -> None:
     sample_size = min(max(_MIN_ROWS, _ROWS_PER_CLASS * len(head.names)), _MAX_ROWS)
     sample = rows.select(_random_indices(len(rows), sample_size, seed=trainer.args.seed))
     # `Head.logits` runs the rows in this order, so the recorded features line up with the labels.
-    inputs = sample.select(length_order(sample["input_ids"]))[:]
-    labels = torch.tensor(inputs.pop("label"))
+    examples = sample.select(length_order(sample["input_ids"]))[:]
+    labels = torch.tensor(examples["label"])
 
     layer = _trained_linear_layer(head.model.classifier)
     recorded: list[Tensor] = []
     with layer.register_forward_pre_hook(lambda _, args: recorded.append(args[0].float().cpu())):
-        first_logits = head.logits(inputs, trainer.args.per_device_eval_batch_size)
+        first_logits = head.logits(examples, trainer.args.per_device_eval_batch_size)
     features = torch.cat(recorded)
     is_missing = is_missing_choice(torch.from_numpy(first_logits))  # (rows, outputs)
 
@@ -78,11 +78,10 @@ def calibrate(trainer: HeadTrainer, has_choices: bool) -> None:
     go into the linear layer, so every program that loads the model gets them.
     """
     rows = trainer.eval_dataset
-    inputs = rows.select(np.sort(_random_indices(len(rows), _MAX_ROWS, seed=0)))[:]
-    inputs.pop("group", None)
-    labels = torch.tensor(inputs.pop("label"))
+    examples = rows.select(np.sort(_random_indices(len(rows), _MAX_ROWS, seed=0)))[:]
+    labels = torch.tensor(examples["label"])
     head = Head(trainer.model, trainer.processing_class, has_choices, None)
-    logits = torch.from_numpy(head.logits(inputs, trainer.args.per_device_eval_batch_size))
+    logits = torch.from_numpy(head.logits(examples, trainer.args.per_device_eval_batch_size))
 
     offsets = _logit_offsets(trainer.class_weights)
     scale, offset_share = _fit_correction(trainer.problem, logits, labels, offsets)

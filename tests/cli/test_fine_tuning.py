@@ -19,10 +19,11 @@ def as_case(task):
 
 
 @pytest.mark.cpu
+@pytest.mark.parametrize("recipe", ["paper", "auto"])
 @pytest.mark.parametrize("name", [as_case(task) for task in TASKS])
-def test_every_task_trains_and_scores_as_its_saved_model_does(gpt1, name, base, data_dir, tmp_path):
+def test_every_task_trains_and_scores_as_its_saved_model_does(gpt1, name, recipe, base, data_dir, tmp_path):
     task = TASKS[name]
-    gpt1("finetune", task=name, model=base, data_dir=data_dir, output_dir=tmp_path, num_train_epochs=1)
+    gpt1("finetune", task=name, recipe=recipe, model=base, data_dir=data_dir, output_dir=tmp_path, num_train_epochs=1)
     assert list(GPT1Config.from_pretrained(tmp_path).id2label.values()) == list(task.labels or ["score"])
     assert GPT1Tokenizer.from_pretrained(tmp_path).task_tokens
     assert (tmp_path / "learning_curve.png").exists()
