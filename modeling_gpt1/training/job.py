@@ -102,7 +102,8 @@ class FinetuningJob:
 
     def describe(self, args: FinetuningArguments) -> str:
         """Say in a sentence how the model will be trained."""
-        length = f"{args.max_steps:,} updates" if args.max_steps > 0 else f"{args.num_train_epochs:g} epochs"
+        count, unit = (args.max_steps, "update") if args.max_steps > 0 else (args.num_train_epochs, "epoch")
+        length = f"one {unit}" if count == 1 else f"{count:,.10g} {unit}s"
         parts = [f"{length} in batches of {args.total_batch_size}", f"learning rate {args.learning_rate:g}"]
         if self.extra_steps.fits_head:
             parts.append("the head fitted first")

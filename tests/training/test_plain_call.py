@@ -77,6 +77,20 @@ def test_a_program_with_no_logging_is_told_the_choices_and_the_baselines(train, 
     assert f"the commonest answer {results['eval_majority_macro_f1']:.3f}" in printed
 
 
+@pytest.mark.parametrize(
+    ("length", "words"),
+    [
+        ({"num_train_epochs": 1}, "one epoch"),
+        ({"num_train_epochs": 1.5}, "1.5 epochs"),
+        ({"max_steps": 2}, "2 updates"),
+    ],
+)
+def test_a_run_says_how_long_it_will_train(train, caplog, length, words):
+    with caplog.at_level(logging.INFO, "modeling_gpt1"):
+        train(tickets(20), **length)
+    assert f"Recipe auto: {words} in batches of" in caplog.text
+
+
 def test_twenty_rows_leave_a_trained_model(plain_run, base):
     assert has_trained(plain_run, base)
     assert read_json(plain_run / "all_results.json")["kept_step"] > 25
