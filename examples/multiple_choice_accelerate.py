@@ -83,6 +83,10 @@ def main() -> None:
                     del weights["lm_head.weight"]  # Gathered, it is a second copy of the embedding.
                 unwrapped.save_pretrained(args.output_dir, state_dict=weights)
                 tokenizer.save_pretrained(args.output_dir)
+
+    # On CPUs, a DDP wrapper that outlives its process group can hang the exit. So the wrapper goes first.
+    del model
+    accelerator.free_memory()
     accelerator.end_training()
 
 

@@ -66,6 +66,10 @@ def main() -> None:
         unwrapped = accelerator.unwrap_model(model, keep_torch_compile=False)
         unwrapped.save_pretrained(args.output_dir, state_dict=weights)
         tokenizer.save_pretrained(args.output_dir)
+
+    # On CPUs, a DDP wrapper that outlives its process group can hang the exit. So the wrapper goes first.
+    del model
+    accelerator.free_memory()
     accelerator.end_training()
 
 

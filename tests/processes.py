@@ -46,10 +46,14 @@ def run_processes(count, function, *args):
     with only_the_cpu():  # The first process also starts the server.
         for process in processes:
             process.start()
-    for process in processes:
+    hung_ranks = []
+    for rank, process in enumerate(processes):
         process.join(_TIMEOUT)
-        process.kill()
-        process.join()
+        if process.is_alive():
+            hung_ranks.append(rank)
+            process.kill()
+            process.join()
+    assert not hung_ranks, f"the ranks {hung_ranks} still ran after {_TIMEOUT} seconds"
     exit_codes = [process.exitcode for process in processes]
 
     # Under FSDP on a CPU, a thread of torch's Gloo backend can crash, rarely. The test then has no result.

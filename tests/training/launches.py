@@ -4,10 +4,12 @@ import os
 import runpy
 import signal
 import sys
+import weakref
 from functools import partial
 
 import pytest
 from accelerate import Accelerator
+from torch.nn.parallel import DistributedDataParallel
 from transformers import Trainer
 
 from modeling_gpt1.cli.main import main
@@ -80,17 +82,24 @@ def assert_two_processes_equal_one(function, argv, tmp_path):
 
 def run_checking_ddp(processes, function, argv):
     """Run, and check the world size, the model's wrapper, and that only the first process writes to `argv[-1]`."""
-    assert run_processes(processes, _checking_ddp, processes, function, argv) == [0] * processes
+    exit_codes = run_processes(processes, _checking_ddp, processes, function, argv)
+    assert exit_codes == [0] * processes, f"the exit codes are {exit_codes}"
 
 
 def _checking_ddp(processes, function, argv):
     wrappers = []
+    living = weakref.WeakSet()
     prepare_model = Accelerator.prepare_model
 
     def note_wrapper(*args, **kwargs):
         model = prepare_model(*args, **kwargs)
         wrappers.append(type(model).__name__)
+        living.add(model)
         return model
+
+    def check_that_ddp_is_gone(accelerator):
+        """A wrapper that outlives its process group frees the group with the GIL held, which can deadlock Gloo."""
+        assert not any(isinstance(model, DistributedDataParallel) for model in living)
 
     written = []
 
@@ -101,6 +110,7 @@ def _checking_ddp(processes, function, argv):
     world_sizes = set()
     Accelerator.prepare_model = note_wrapper
     call_before(Accelerator, "backward", lambda accelerator: world_sizes.add(accelerator.num_processes))
+    call_before(Accelerator, "end_training", check_that_ddp_is_gone)
     sys.addaudithook(note_writing)
 
     function(argv)
