@@ -7,7 +7,8 @@ import torch
 import transformers
 from transformers.dynamic_module_utils import get_relative_import_files
 
-from ..loading.damage import naming_damage
+from ..loading.adapters import adapter_base
+from ..loading.damage import check_files, naming_damage
 from ..loading.engines import CONFIG_FILE, ONNX_FILES, OnnxModel
 from ..loading.exports import is_export
 from ..loading.pretrained import load_tokenizer
@@ -17,8 +18,10 @@ from ..support.files import read_json
 
 _WEIGHTS = "model.safetensors"
 _SHARD_INDEX = "model.safetensors.index.json"
-_REQUIRED_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
-_OPTIONAL_FILES = ("generation_config.json", "chat_template.jinja", "LICENSE")
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
+_REQUIRED_FILES = ("config.json", *_TOKENIZER_FILES)
+_ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
+_OPTIONAL_FILES = ("config.json", "generation_config.json", "chat_template.jinja", "LICENSE")
 # `gpt1 export` writes these classes of transformers.
 _EXPORTED_CLASSES = ("OpenAIGPTLMHeadModel", "OPTForCausalLM", "OPTForSequenceClassification")
 
@@ -31,7 +34,10 @@ def list_model_files(folder: Path) -> dict[str, Path]:
     """
     graphs = [name for name in ONNX_FILES if (folder / name).is_file()]
     is_sharded = (folder / _SHARD_INDEX).exists() and not (folder / _WEIGHTS).exists()
-    if not is_export(str(folder)):
+    if adapter_base(str(folder)):
+        names = [*_ADAPTER_FILES, *_TOKENIZER_FILES]
+        graphs = []
+    elif not is_export(str(folder)):
         names = [*_REQUIRED_FILES, _SHARD_INDEX if is_sharded else _WEIGHTS]
         graphs = []
     elif graphs:
@@ -55,6 +61,9 @@ def check_model_runs(folder: Path) -> None:
     """Raise unless the checkpoint loads with all its weights, and gives finite outputs on a short text."""
     if is_export(str(folder)):
         _check_export_runs(folder)
+        return
+    if adapter_base(str(folder)):
+        check_files(folder)
         return
     model_class = _model_class(folder)
     try:
@@ -93,7 +102,7 @@ def _check_export_runs(folder: Path) -> None:
 
 def _code_files(folder: Path) -> list[str]:
     """Return the Python files for `trust_remote_code`: those in an `auto_map`, and their imports."""
-    model_map = read_json(folder / "config.json").get("auto_map", {})
+    model_map = {} if adapter_base(str(folder)) else read_json(folder / "config.json").get("auto_map", {})
     tokenizer_map = read_json(folder / "tokenizer_config.json").get("auto_map", {})
     # Each reference is "module.Class" or None.
     references = [*model_map.values(), *tokenizer_map.get("AutoTokenizer", ())]

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import get_token
 from huggingface_hub.utils import validate_repo_id
 
 from ..loading.models import Model, as_checkpoint
@@ -48,32 +47,42 @@ def upload(
     """
     with _as_folder(checkpoint) as folder:
         _check_repo_id(repo_id)
-        files = list_model_files(folder)
-        check_model_runs(folder)
+        return publish(folder, Repository(repo_id, revision), private, create_pr, license, dry_run)
 
-        card = read_users_card(folder)
-        is_users_card = card is not None
-        if card is None:
-            card = make_card(folder, repo_id, license=license or "mit", revision=revision)
-        elif license:
-            raise ValueError(f"--license is for a generated card. {folder / CARD_FILE} is yours: set it there.")
 
-        sizes = {name: path.stat().st_size for name, path in files.items()}
-        sizes[CARD_FILE] = len(card.encode())
-        if dry_run:
-            return {"files": sizes, "card": card, "url": None}
+def publish(
+    folder: Path,
+    repository: Repository,
+    private: bool | None = None,
+    create_pr: bool = False,
+    license: str | None = None,
+    dry_run: bool = False,
+    message: str | None = None,
+) -> dict[str, Any]:
+    """Check the model in a folder, and send it with its card. `upload` explains the options and the result."""
+    files = list_model_files(folder)
+    check_model_runs(folder)
 
-        if get_token() is None:
-            raise PermissionError("You are not logged in to Hugging Face. Run `hf auth login`, or set HF_TOKEN.")
-        with explaining_hub_errors(repo_id):
-            repository = Repository(repo_id, revision)
-            repository.create(private)
-            contents: dict[str, Path | bytes] = dict(files)
-            if is_users_card or not repository.has_edited_card():
-                contents[CARD_FILE] = card.encode()
-            else:
-                logger.info(f"Keeping the card that was written on {repo_id}.")
-            url = repository.commit(contents, create_pr=create_pr)
+    card = read_users_card(folder)
+    is_users_card = card is not None
+    if card is None:
+        card = make_card(folder, repository.repo_id, license=license or "mit", revision=repository.revision)
+    elif license:
+        raise ValueError(f"--license is for a generated card. {folder / CARD_FILE} is yours: set it there.")
+
+    sizes = {name: path.stat().st_size for name, path in files.items()}
+    sizes[CARD_FILE] = len(card.encode())
+    if dry_run:
+        return {"files": sizes, "card": card, "url": None}
+
+    repository.create(private)
+    with explaining_hub_errors(repository.repo_id):
+        contents: dict[str, Path | bytes] = dict(files)
+        if is_users_card or not repository.has_edited_card():
+            contents[CARD_FILE] = card.encode()
+        else:
+            logger.info(f"Keeping the card that was written on {repository.repo_id}.")
+        url = repository.commit(contents, message or "Upload model", create_pr)
     return {"files": sizes, "card": card, "url": url}
 
 

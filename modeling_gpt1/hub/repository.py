@@ -7,11 +7,12 @@ import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile
+from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile, get_token
 from huggingface_hub.errors import RevisionNotFoundError
 
 from ..loading.engines import CONFIG_FILE, ONNX_FILES
 from .card import CARD_FILE, is_generated
+from .errors import explaining_hub_errors
 
 logger = logging.getLogger(__name__)
 
@@ -22,20 +23,24 @@ _CARD_METADATA = re.compile(r"\A---\n.*?\n---", flags=re.DOTALL)
 class Repository:
     """One branch of a repository. A `revision` of None is the main branch."""
 
-    def __init__(self, repo_id: str, revision: str | None) -> None:
+    def __init__(self, repo_id: str, revision: str | None, token: str | None = None) -> None:
         self.repo_id = repo_id
         self.revision = revision
-        self._api = HfApi()
+        self._api = HfApi(token=token)
 
     def create(self, private: bool | None) -> None:
         """Create the repository and the branch if need be. It is private unless `private` is False."""
-        self._api.create_repo(self.repo_id, private=private is not False, exist_ok=True)
-        self._check_visibility(private)
-        # Ask first, because someone who opens a pull request may have no permission to create a branch.
-        try:
-            self._list_files(self.revision)
-        except RevisionNotFoundError:
-            self._api.create_branch(self.repo_id, branch=self.revision or "main", exist_ok=True)
+        if not (self._api.token or get_token()):
+            raise PermissionError("You are not logged in to Hugging Face. Run `hf auth login`, or set HF_TOKEN.")
+        with explaining_hub_errors(self.repo_id):
+            url = self._api.create_repo(self.repo_id, private=private is not False, exist_ok=True)
+            self.repo_id = url.repo_id  # A bare name gains the user's.
+            self._check_visibility(private)
+            # Ask first, because someone who opens a pull request may have no permission to create a branch.
+            try:
+                self._list_files(self.revision)
+            except RevisionNotFoundError:
+                self._api.create_branch(self.repo_id, branch=self.revision or "main", exist_ok=True)
 
     def has_edited_card(self) -> bool:
         """Tell whether the branch has a model card that someone wrote or edited."""
@@ -48,7 +53,7 @@ class Repository:
         has_text = bool(_CARD_METADATA.sub("", card).strip())
         return has_text and not is_generated(card)
 
-    def commit(self, contents: Mapping[str, Path | bytes], create_pr: bool) -> str:
+    def commit(self, contents: Mapping[str, Path | bytes], message: str, create_pr: bool) -> str:
         """Upload files in one commit, check their hashes, and return the commit's or pull request's URL."""
         existing = self._list_files(self.revision)
         is_export = CONFIG_FILE in contents
@@ -65,7 +70,7 @@ class Repository:
         commit = self._api.create_commit(
             self.repo_id,
             operations,
-            commit_message="Upload model",
+            commit_message=message,
             revision=self.revision,
             create_pr=create_pr,
         )

@@ -40,10 +40,8 @@ def open_run_folder(
         score_files: What the run writes besides its model, record, learning curve and results.
     """
     with claim(str(args.output_dir), inputs, args.should_save) as output:
-        folder = RunFolder(output, args.push_to_hub)
+        folder = RunFolder(output)
         folder.check_writable(score_files)
-        if args.push_to_hub:
-            folder.check_holds_no_input()
         yield folder
 
 
@@ -52,15 +50,13 @@ class RunFolder:
 
     Attributes:
         output: Writes the files, and knows which are ours.
-        model_files: The names that saving the model writes.
         record: The record of the last attempt, or None if no attempt has saved weights.
         results: The results if the run is finished, or else None.
     """
 
-    def __init__(self, output: OutputFolder, pushes_to_hub: bool) -> None:
+    def __init__(self, output: OutputFolder) -> None:
         self.output = output
         self.path = output.path
-        self.model_files = [*MODEL_FILES, "README.md"] if pushes_to_hub else list(MODEL_FILES)
         self.record = read_saved_run(self.path)
 
         is_finished = self.record is not None and has_model(self.path) and (self.path / RESULTS).exists()
@@ -68,7 +64,7 @@ class RunFolder:
 
     def check_writable(self, score_files: Sequence[str]) -> None:
         """Raise if the run would overwrite, or be mistaken for, a file that is not ours."""
-        names = [*self.model_files, RUN_RECORD, LEARNING_CURVE, RESULTS, *score_files]
+        names = [*MODEL_FILES, RUN_RECORD, LEARNING_CURVE, RESULTS, *score_files]
         holds_run = read_record(self.path) is not None
         if holds_run:
             adopt_run_files(self.output, names)
@@ -79,12 +75,6 @@ class RunFolder:
         checkpoints = list_checkpoints(self.path)
         if checkpoints and not holds_run and self.output.is_writer:
             raise FileExistsError(f"{checkpoints[0]} is not from this command. Move it or use another --output_dir.")
-
-    def check_holds_no_input(self) -> None:
-        """Raise if pushing the folder to the Hub would publish the user's data."""
-        for path in self.output.inputs:
-            if self.path.resolve() in path.parents:
-                raise ValueError(f"--push_to_hub sends all of {self.path}, and so {path.name} too. Move that out.")
 
     def last_checkpoint(self, is_shared: bool) -> Path | None:
         """Return the last complete checkpoint. In a folder that `is_shared`, it has every process's files."""
@@ -110,13 +100,13 @@ class RunFolder:
         if changes:
             raise ValueError(f"{self.path} holds a run that is finished, and differs: {'; '.join(changes)}.")
 
-        earlier_flags = self.record["flags"]
-        new_flags = [f"--{name}" for name, value in record["flags"].items() if earlier_flags.get(name) != value]
-        if "--push_to_hub" in new_flags or "resume_from_checkpoint" in given_flags:
+        if "resume_from_checkpoint" in given_flags:
             raise ValueError(
-                f"The run in {self.path} is finished, so --push_to_hub and --resume_from_checkpoint have nothing to "
-                "act on. Publish it with `gpt1 upload`, or use another --output_dir."
+                f"The run in {self.path} is finished, so --resume_from_checkpoint has nothing to act on. "
+                "Use another --output_dir."
             )
+        changed = [name for name, value in record["flags"].items() if self.record["flags"].get(name) != value]
+        new_flags = [f"--{name}" for name in changed if "hub" not in name]  # A finished run can still be pushed.
         logger.info(f"The run in {self.path} is already finished.")
         if new_flags:
             logger.warning(f"As it is finished, {' and '.join(new_flags)} can change nothing.")

@@ -128,7 +128,7 @@ class OutputFolder:
                 path.unlink()
 
     def keep_off_the_hub(self, *patterns: str) -> None:
-        """Add these files to .gitignore, since `Trainer.push_to_hub` sends all others."""
+        """Add these files to .gitignore, which git and the stock `Trainer.push_to_hub` follow."""
         if not self.is_writer:
             return
         path = self.path / ".gitignore"

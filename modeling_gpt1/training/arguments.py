@@ -80,14 +80,13 @@ class _PaperArguments(TrainingArguments):
     save_total_limit: int | None = _override("save_total_limit", 2)
     logging_steps: float = _override("logging_steps", 10)
     logging_nan_inf_filter: bool = _override("logging_nan_inf_filter", False)
+    hub_strategy: str = _override("hub_strategy", "end")
     hub_private_repo: bool | None = _switch("Default: a new repository is private.")
 
     def __post_init__(self) -> None:
         if not devices.has_accelerator():
             # Without it, the processes that torchrun starts on a CPU would each train alone.
             self.use_cpu = True
-        if self.hub_private_repo is None:
-            self.hub_private_repo = True
         if self.cuda_graphs and not self._on_cuda:
             raise ValueError("--cuda_graphs needs a GPU with CUDA. Leave it out.")
         self._choose_precision()

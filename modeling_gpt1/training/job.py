@@ -165,7 +165,8 @@ class FinetuningJob:
                 "--eval_strategy and --save_strategy must agree."
             )
         if self.initial_model.lora_rank:
-            refuse("would send the bare adapter. Use `gpt1 upload` afterwards", push_to_hub=args.push_to_hub)
+            if args.hub_strategy == "every_save":
+                raise ValueError("--hub_strategy every_save would send the bare adapter of --lora_rank. Leave it out.")
             library = sharding_library(args)
             if library:
                 raise ValueError(f"--lora_rank leaves {library} little to shard. Launch without that.")

@@ -59,7 +59,7 @@ _INCIDENTAL_CONFIG = (
     "no_answer_at_start",
 )
 
-# A record may be pushed to the Hub with its model.
+# A user may share the folder.
 _PRIVATE_FLAGS = ("hub_token", "resume_from_checkpoint")
 
 

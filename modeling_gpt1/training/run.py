@@ -14,6 +14,7 @@ from transformers import TrainerState
 from ..loading.pretrained import load_weights
 from ..metrics.results import PREDICTIONS
 from ..runs.checkpoints import (
+    MODEL_FILES,
     TRAINER_STATE,
     check_model,
     check_optimizer,
@@ -27,7 +28,6 @@ from ..runs.checkpoints import (
 from ..runs.folder import RunFolder, check_checkpoint_is_of_run, check_differs_only_in_seed, check_same_run
 from ..runs.records import Record, describe_changes
 from ..runs.rules import Rules
-from ..support.outputs import LEDGER, LOCK
 from .callbacks import EarlyStopping, IgnoreFirstUpdate, Progress, SaveOnSigterm, StopOnNaN
 from .checkpointing import CheckpointKeeper, find_best_checkpoint
 from .devices import cpu_has_bf16
@@ -86,6 +86,7 @@ class Run:
             self.folder.begin_attempt(self.record, self.checkpoint)
         else:
             self.folder.check_repeats_finished_run(self.record, self.given_flags)
+            self.push()
 
     def train(self, shown_scores: Sequence[str], early_stopping: EarlyStopping | None = None) -> dict[str, Any]:
         """Train to the end, and return Trainer's metrics with the step and the epoch of the model that is kept.
@@ -103,12 +104,7 @@ class Run:
             stack.callback(self._remove_leftovers)
             self._add_callbacks(stack, shown_scores, early_stopping)
             stack.enter_context(self._explaining_failed_saves())
-            output = self.folder.output
-            output.remove(PREDICTIONS)
-            if self.args.push_to_hub:
-                # Trainer copies each checkpoint's model into the folder, and pushes the folder.
-                output.keep_off_the_hub(PREDICTIONS, LEDGER, LOCK)
-                stack.enter_context(output.writing(*self.folder.model_files))
+            self.folder.output.remove(PREDICTIONS)
 
             if self.checkpoint is None:
                 metrics = self.trainer.train().metrics
@@ -146,9 +142,9 @@ class Run:
         trainer = self.trainer
         if self._has_adapter:
             trainer.model = trainer.model.merge_and_unload()
-        with self.folder.output.writing(*self.folder.model_files):
+        with self.folder.output.writing(*MODEL_FILES):
             try:
-                trainer.save_model()
+                trainer.save_model_locally(str(self.folder.path))
             except (RuntimeError, SafetensorError) as error:
                 raise OSError(f"Could not save the model in {self.folder.path}: {error}") from error
             trainer.save_state()
@@ -165,7 +161,14 @@ class Run:
             for checkpoint in complete_checkpoints(self.folder.path):
                 remove_checkpoint(checkpoint)
         self._remove_leftovers()
+        self.push()
         return results
+
+    def push(self) -> None:
+        """Upload the finished run's model, if that was asked for."""
+        if self.args.push_to_hub:
+            url = self.trainer.push_folder(self.folder.path)
+            logger.info(f"Uploaded: {url}")
 
     @property
     def _keeps_checkpoints(self) -> bool:
@@ -175,7 +178,8 @@ class Run:
     @property
     def _saves_by_time(self) -> bool:
         """Tell whether this is fine-tuning whose checkpoints serve only for resuming."""
-        has_other_use = self._keeps_checkpoints or self.args.push_to_hub or self.args.save_on_each_node
+        pushes_each_save = self.args.push_to_hub and self.args.hub_strategy == "every_save"
+        has_other_use = self._keeps_checkpoints or pushes_each_save or self.args.save_on_each_node
         return self.record["kind"] == "finetune" and not has_other_use
 
     @property

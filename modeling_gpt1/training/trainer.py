@@ -23,6 +23,7 @@ class GPT1Trainer(ReplayingTrainer):
     - On a GPU with CUDA, a task head's steps are replayed from CUDA graphs, unless `args.cuda_graphs` is False.
     - With `FastArguments`, the optimizer is `Muon`.
     - Under FSDP, `save_model` always writes an ordinary model.
+    - `push_to_hub` sends what `upload` sends, and nothing else from the output folder.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

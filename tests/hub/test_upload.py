@@ -1,6 +1,7 @@
 import pytest
 import torch
 from huggingface_hub import constants, upload_file
+from peft import LoraConfig, get_peft_model
 from safetensors.torch import save_file
 from transformers import (
     AutoModelForCausalLM,
@@ -13,8 +14,9 @@ from transformers import (
 
 import modeling_gpt1
 from modeling_gpt1.model.saving_gpt1 import MODEL_CODE, TOKENIZER_CODE, code_files
+from modeling_gpt1.training import GPT1Trainer
 
-from ..tiny import tickets, weights
+from ..tiny import tickets, weights, write_csv
 from .server import TOKEN
 
 REPO = "user/tiny"
@@ -129,17 +131,68 @@ def test_a_refusal_over_xet_gets_its_advice(gpt1, hub, run_folder, status, cause
     assert "xet" in hub.requests
 
 
-def test_no_push_sends_the_users_rows(gpt1, hub, base, classifier, tmp_path):
-    flags = {"model": base, "train_file": classifier.with_name("train.csv"), "transform": "classification"}
-    pushing = {"push_to_hub": True, "hub_model_id": REPO, "hub_strategy": "end"}
-    gpt1("finetune", output_dir=tmp_path / "run", max_steps=1, **flags, **pushing)
-    assert (tmp_path / "run" / "eval_predictions.csv").exists()
-    gpt1("upload", tmp_path / "run", repo_id="user/uploaded")
-    args = TrainingArguments(tmp_path / "run", hub_model_id="user/pushed", use_cpu=True)
-    Trainer(AutoModelForSequenceClassification.from_pretrained(tmp_path / "run"), args).push_to_hub()
-    for repo in (REPO, "user/uploaded", "user/pushed"):
-        assert "model.safetensors" in hub.repos[repo].files()
-        assert not [name for name in hub.repos[repo].files() if name.endswith(".csv")]
+def push(gpt1, base, classifier, folder, **flags):
+    rows = classifier.with_name("train.csv")
+    flags = {"model": base, "train_file": rows, "max_steps": 2, "push_to_hub": True, "hub_model_id": REPO} | flags
+    return gpt1("finetune", output_dir=folder, **flags)
+
+
+@pytest.mark.parametrize("flags", [{}, {"hub_strategy": "every_save", "save_steps": 1}, {"lora_rank": 2}], ids=str)
+def test_a_run_pushes_what_upload_sends_and_never_more(gpt1, hub, base, classifier, tmp_path, flags):
+    folder = tmp_path / "run"
+    write_csv(folder / "notes.csv", [["private"]])
+    (folder / ".env").write_text("private")
+    push(gpt1, base, classifier, folder, **flags)
+    assert hub.requests.count("commit") == (3 if "hub_strategy" in flags else 1)
+    repo = hub.repos[REPO]
+    assert all(set(repo.files(commit)) <= OWN_FILES for commit in repo.commits)
+    gpt1("upload", folder, repo_id="other/tiny")
+    pushed = {name: content.replace(b"user/", b"other/") for name, content in repo.files().items()}
+    assert pushed.pop("README.md").startswith(hub.repos["other/tiny"].files()["README.md"].rpartition(b"<!--")[0])
+    assert pushed.items() <= hub.repos["other/tiny"].files().items()
+    assert set(repo.files()) == OWN_FILES
+
+
+def test_a_run_that_cannot_push_as_asked_stops_before_it_trains(gpt1, hub, base, classifier, tmp_path):
+    gpt1("upload", base, "--no-private", repo_id=REPO)
+    assert "is public" in push(gpt1, base, classifier, tmp_path / "run", hub_private_repo="true", fails=True)
+    assert "every_save" in push(gpt1, base, classifier, tmp_path / "run", hub_strategy="checkpoint", fails=True)
+    assert hub.requests.count("commit") == 1
+    assert not list(tmp_path.glob("run/**/*.safetensors"))
+
+
+def test_the_same_command_repeats_a_push_that_failed(gpt1, hub, base, classifier, tmp_path):
+    hub.faults["commit"] = 429
+    assert "rate limit" in push(gpt1, base, classifier, tmp_path / "run", fails=True)
+    hub.faults.clear()
+    push(gpt1, base, classifier, tmp_path / "run")
+    assert "already finished" in gpt1.printed.err
+    assert set(hub.repos[REPO].files()) == OWN_FILES
+
+
+@pytest.mark.parametrize("has_adapter", [False, True])
+def test_gpt1trainer_pushes_only_the_model(hub, language_model, tokenizer, tmp_path, has_adapter):
+    model = get_peft_model(language_model, LoraConfig()) if has_adapter else language_model
+    args = TrainingArguments(tmp_path / "run", push_to_hub=True, hub_model_id=REPO, max_steps=1, use_cpu=True)
+    write_csv(tmp_path / "run/.env", [["private"]])
+    rows = [{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}]
+    trainer = GPT1Trainer(model, args, train_dataset=rows, processing_class=tokenizer)
+    trainer.train()
+    trainer.save_model()
+    repo = hub.repos[REPO]
+    allowed = OWN_FILES | {"generation_config.json", "adapter_config.json", "adapter_model.safetensors"}
+    assert all(set(repo.files(commit)) <= allowed for commit in repo.commits)
+    assert (repo.private, args.hub_strategy) == (True, "every_save")
+    ids = torch.tensor([[1, 2, 3]])
+    torch.testing.assert_close(AutoModelForCausalLM.from_pretrained(REPO)(ids).logits, model.eval()(ids).logits)
+
+
+def test_the_stock_trainer_leaves_a_runs_predictions_behind(hub, run_folder):
+    assert (run_folder / "eval_predictions.csv").exists()
+    args = TrainingArguments(run_folder, hub_model_id=REPO, use_cpu=True)
+    Trainer(AutoModelForSequenceClassification.from_pretrained(run_folder), args).push_to_hub()
+    assert "model.safetensors" in hub.repos[REPO].files()
+    assert not [name for name in hub.repos[REPO].files() if name.endswith(".csv")]
 
 
 def test_no_login_is_reported_before_any_request(gpt1, hub, base, monkeypatch):

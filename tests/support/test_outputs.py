@@ -143,12 +143,6 @@ def test_no_output_may_be_an_input(finished, gpt1, classifier, book):
     assert not inside.exists()
 
 
-def test_a_run_would_not_push_its_training_file_to_the_hub(commands, gpt1, tmp_path):
-    table = shutil.copy(commands["finetune"]["train_file"], tmp_path / "private.csv")
-    flags = commands["finetune"] | {"train_file": table}
-    assert "private.csv" in gpt1("finetune", **flags, output_dir=tmp_path, push_to_hub=True, fails=True)
-
-
 @pytest.mark.parametrize(("command", "name"), [("predict", "o.csv"), ("surprisal", "o.csv"), ("perplexity", "o.json")])
 def test_an_output_file_is_replaced_only_as_it_was_written(command, name, gpt1, classifier, tmp_path):
     flags = {"model": classifier, "input_file": write_csv(tmp_path / "in.csv", [["text"], ["a cat"]])}

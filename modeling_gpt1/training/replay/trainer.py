@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from ..trainer_internals import PatchedTrainer
+from ..pushing import PushingTrainer
 from . import cuda
 from .graphs import RehearsalError, StepGraphs, Tensors
 from .obstacles import ModelWatch, find_obstacle, has_task_head
@@ -15,7 +15,7 @@ from .planning import PlanningCollator
 logger = logging.getLogger(__name__)
 
 
-class ReplayingTrainer(PatchedTrainer):
+class ReplayingTrainer(PushingTrainer):
     """Replays Trainer's own `training_step` from CUDA graphs. Clipping and the optimizer stay outside them.
 
     Attributes:
