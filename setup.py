@@ -12,6 +12,7 @@ ECOSYSTEM = [
     "onnxruntime",
     "onnxscript",
     "peft",
+    "sentence-transformers",
     "torchao",
     "trl",
 ]

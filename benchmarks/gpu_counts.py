@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from modeling_gpt1.model import devices_gpt1
+from modeling_gpt1.fast import devices
 
 from .gpu_contenders import PEERS, make_model
 from .gpu_imports import PlanningCollator
@@ -56,7 +56,7 @@ def count_operations(setup: Setup, workload: str) -> Result:
     counts = {}
     for contender, batch in batches.items():
         model = make_model(contender, workload, config).train()
-        with patch.object(devices_gpt1, "HOST_TYPE", "none"), _FusedAsOnGpu(), _Counter() as counter:
+        with patch.object(devices, "HOST_TYPE", "none"), _FusedAsOnGpu(), _Counter() as counter:
             with torch.autocast("cpu", torch.bfloat16):
                 loss = model(**batch)["loss"]
             loss.backward()

@@ -18,8 +18,8 @@ from modeling_gpt1 import (
     GPT1ForSequenceClassification,
     GPT1Tokenizer,
 )
-from modeling_gpt1.model.text_rules_gpt1 import END_OF_WORD, with_text_rules
-from modeling_gpt1.model.tokenization_gpt1 import TASK_TOKENS, UNKNOWN
+from modeling_gpt1.integration.text_rules import with_text_rules
+from modeling_gpt1.model.tokenization_gpt1 import END_OF_WORD, TASK_TOKENS, UNKNOWN
 
 from .gpu_imports import PaddingCollator, collate_blocks
 

@@ -14,7 +14,7 @@ import transformers
 from torch.nn import functional as F
 
 from modeling_gpt1 import GPT1Config
-from modeling_gpt1.model.kernels_gpt1 import linear
+from modeling_gpt1.fast.kernels import linear
 
 from .contenders import collate, make_step
 from .timing import matrix_weights, timed

@@ -94,19 +94,23 @@ def _definition_section(name: str, value: Any) -> list[str]:
     if name in _CONSTANTS:
         return [*paragraphs, _CONSTANTS[name]]
 
-    node = ast.parse(inspect.getsource(value)).body[0]
+    node = _parse(value)
     assert isinstance(node, ast.FunctionDef | ast.ClassDef)
     if isinstance(node, ast.FunctionDef):
         calls = [_call(node)]
     else:
-        methods = [member for member in node.body if isinstance(member, ast.FunctionDef)]
-        calls = [_call(method) for method in methods if method.name in _SHOWN_METHODS]
+        methods = [inspect.unwrap(getattr(value, name)) for name in _SHOWN_METHODS if hasattr(value, name)]
+        calls = [_call(_parse(method)) for method in methods if method.__module__.startswith("modeling_gpt1")]
     if calls:
         paragraphs.append("\n".join(["```text", *calls, "```"]))
 
     docstring = docstring_parser.parse(ast.get_docstring(node) or "", docstring_parser.DocstringStyle.GOOGLE)
     items = [f"- {each.arg_name}: {each.description}".replace("\n", "\n  ") for each in docstring.params]
     return [*paragraphs, *_prose(docstring), "\n".join(items)]
+
+
+def _parse(definition: Any) -> Any:
+    return ast.parse(textwrap.dedent(inspect.getsource(definition))).body[0]
 
 
 def _prose(docstring: docstring_parser.Docstring) -> list[str]:

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 from transformers import DataCollatorForMultipleChoice, HfArgumentParser, set_seed
 
 from modeling_gpt1 import RELEASED_MODEL, GPT1ForMultipleChoice, GPT1Tokenizer
-from modeling_gpt1.data import TASKS, encode_multiple_choice, load_task
+from modeling_gpt1.data import TASKS, encode_multiple_choice, load_task, sample_rows
 from modeling_gpt1.training import FinetuningArguments, make_optimizer
 
 
@@ -21,12 +21,17 @@ def main() -> None:
     parser.add_argument("--task", default="story_cloze", choices=["story_cloze", "race"])
     parser.add_argument("--data_dir", help="the task's official download")
     parser.add_argument("--model", default=RELEASED_MODEL)
+    parser.add_argument("--lm_loss_weight", type=float, default=0.5)
+    parser.add_argument("--max_train_samples", type=int)
+    parser.add_argument("--max_eval_samples", type=int)
     args, flags = parser.parse_args_into_dataclasses()
     set_seed(args.seed)
 
     tokenizer = GPT1Tokenizer.from_pretrained(flags.model, task_tokens=True)
     model = GPT1ForMultipleChoice.from_pretrained(flags.model, **TASKS[flags.task].head_config)
+    model.config.lm_loss_weight = flags.lm_loss_weight
     data = load_task(flags.task, flags.data_dir, ["train", "validation"])
+    data = sample_rows(data, flags.max_train_samples, flags.max_eval_samples, args.seed)
     data = data.map(
         lambda rows: encode_multiple_choice(tokenizer, rows["text"], rows["choices"], rows.get("question")),
         batched=True,
@@ -79,8 +84,6 @@ def main() -> None:
             weights = accelerator.get_state_dict(model)  # Under FSDP, every process helps to gather them.
             if accelerator.is_main_process:
                 unwrapped = accelerator.unwrap_model(model)
-                if unwrapped.config.tie_word_embeddings:
-                    del weights["lm_head.weight"]  # Gathered, it is a second copy of the embedding.
                 unwrapped.save_pretrained(args.output_dir, state_dict=weights)
                 tokenizer.save_pretrained(args.output_dir)
 

@@ -5,7 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import transformers
 
-from .model.architecture_gpt1 import (
+from .integration.config import GPT1Config
+from .integration.migrations import register_weight_migrations
+from .integration.models import (
+    RELEASED_MODEL,
     GPT1ForCausalLM,
     GPT1ForMultipleChoice,
     GPT1ForQuestionAnswering,
@@ -14,9 +17,7 @@ from .model.architecture_gpt1 import (
     GPT1Model,
     GPT1PreTrainedModel,
 )
-from .model.configuration_gpt1 import GPT1Config
-from .model.loading_gpt1 import RELEASED_MODEL
-from .model.tokenization_gpt1 import GPT1Tokenizer
+from .integration.tokenizer import GPT1Tokenizer
 
 __all__ = [
     "RELEASED_MODEL",
@@ -49,6 +50,7 @@ __all__ = [
     "zero_shot",
 ]
 
+register_weight_migrations()
 transformers.AutoConfig.register(GPT1Config.model_type, GPT1Config, exist_ok=True)
 transformers.AutoTokenizer.register(GPT1Config, GPT1Tokenizer, exist_ok=True)
 transformers.AutoModel.register(GPT1Config, GPT1Model, exist_ok=True)
@@ -67,14 +69,14 @@ _MODULES = {
     "evaluate": "inference.evaluation",
     "explain": "inference.explanation",
     "export": "exporting.export",
-    "finetune": "training.finetuning",
+    "finetune": "training.finetuning.finetune",
     "generate": "inference.generation",
     "perplexity": "inference.perplexity",
     "predict": "inference.prediction",
-    "pretrain": "training.pretraining",
+    "pretrain": "training.pretraining.pretrain",
     "reproduce": "analysis.experiments",
     "surprisal": "inference.surprisal",
-    "train_tokenizer": "training.tokenizer_training",
+    "train_tokenizer": "training.pretraining.tokenizer_training",
     "transfer": "analysis.experiments",
     "upload": "hub.publishing",
     "zero_shot": "analysis.zero_shot",
@@ -95,9 +97,9 @@ if TYPE_CHECKING:
     from .inference.surprisal import surprisal
     from .page.launching import app
     from .tour import demo
-    from .training.finetuning import finetune
-    from .training.pretraining import pretrain
-    from .training.tokenizer_training import train_tokenizer
+    from .training.finetuning.finetune import finetune
+    from .training.pretraining.pretrain import pretrain
+    from .training.pretraining.tokenizer_training import train_tokenizer
 else:
 
     def __getattr__(name: str) -> Any:

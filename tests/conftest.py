@@ -30,6 +30,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cpu: sees no GPU, because it needs a CPU's exact results, kernels or processes")
+    config.addinivalue_line("markers", "twins: runs on the plain classes too, unless it is marked package_only")
+    config.addinivalue_line("markers", "package_only: is about what the package adds to the plain classes")
     config.addinivalue_line("markers", "full_reports: its runs draw their pictures, and bootstrap in full")
 
 

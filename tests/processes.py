@@ -13,7 +13,8 @@ import pytest
 from matplotlib.figure import Figure
 
 from modeling_gpt1.metrics import problems, results
-from modeling_gpt1.training import finetuning, pretraining
+from modeling_gpt1.training.finetuning import finetune
+from modeling_gpt1.training.pretraining import pretrain
 
 from .machines import only_the_cpu
 
@@ -23,8 +24,8 @@ context = multiprocessing.get_context("forkserver")
 context.set_forkserver_preload(
     [
         "modeling_gpt1.cli.main",
-        "modeling_gpt1.training.finetuning",
-        "modeling_gpt1.training.pretraining",
+        "modeling_gpt1.training.finetuning.finetune",
+        "modeling_gpt1.training.pretraining.pretrain",
         "matplotlib.backends.backend_agg",
         "torch.distributed.checkpoint.state_dict",
         "torch.distributed.run",
@@ -77,8 +78,8 @@ def shorten_reports(patch):
     patch.setattr(Figure, "draw", lambda figure, renderer: None)
     patch.setattr(results, "plot_confusion", _blank_picture)
     patch.setattr(results, "plot_scores", _blank_picture)
-    patch.setattr(finetuning, "plot_learning_curve", _blank_picture)
-    patch.setattr(pretraining, "plot_learning_curve", _blank_picture)
+    patch.setattr(finetune, "plot_learning_curve", _blank_picture)
+    patch.setattr(pretrain, "plot_learning_curve", _blank_picture)
     patch.setattr(problems, "_BOOTSTRAP_SAMPLES", 5)
 
 

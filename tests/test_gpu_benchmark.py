@@ -15,7 +15,7 @@ from transformers import Trainer
 from benchmarks import gpu, gpu_checks, gpu_counts, gpu_timing
 from benchmarks.gpu_contenders import Peer
 from benchmarks.gpu_setup import MODELS, Setup, random_batch
-from modeling_gpt1.model import loss_gpt1
+from modeling_gpt1.fast import loss
 
 from .model.stand_ins import FakeGPUs, play_flash_attention
 from .tiny import ROOT, read_json
@@ -55,7 +55,7 @@ def test_the_whole_command_is_timed(monkeypatch):
 
 def test_a_fault_fails_the_command_and_the_rest_still_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(gpu, "CHECKS", [gpu_checks.equals_the_cpu])
-    monkeypatch.setattr("modeling_gpt1.model.packing_gpt1.Packing.pack", lambda *_: 1 / 0)
+    monkeypatch.setattr("modeling_gpt1.fast.plans.pack", lambda *_: 1 / 0)
     assert gpu.main([*FLAGS, "--only", "checks", "pretraining", "--output_dir", str(tmp_path)]) == 1
     assert "FAILED. error: ZeroDivisionError" in capsys.readouterr().out
     assert read_json(tmp_path / "gpu.json")["results"]["pretraining"]["ours"]["tokens_per_second"] > 0
@@ -89,13 +89,13 @@ def test_a_graph_that_goes_wrong_after_the_trainers_own_check_is_found(monkeypat
 
 
 def test_a_wrong_product_in_half_precision_is_found(monkeypatch):
-    linear = loss_gpt1.linear
+    linear = loss.linear
 
     def doubled_under_autocast(*args):
         factor = 2 if torch.is_autocast_enabled("cpu") else 1
         return factor * linear(*args)
 
-    monkeypatch.setattr(loss_gpt1, "linear", doubled_under_autocast)
+    monkeypatch.setattr(loss, "linear", doubled_under_autocast)
     assert not gpu_checks.half_follows_fp32(TINY)["passed"]
 
 

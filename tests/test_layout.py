@@ -26,6 +26,8 @@ LAYERS = [
     "loading",
     "data",
     "support",
+    "integration",
+    "fast",
     "model",
 ]
 

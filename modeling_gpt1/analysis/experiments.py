@@ -9,20 +9,20 @@ from typing import Any, Literal, NamedTuple
 
 from ..data.task_data import TaskData
 from ..data.tasks.definitions import GLUE, TASKS, get_task
+from ..integration.models import RELEASED_MODEL
 from ..loading.models import Model, as_checkpoint
 from ..loading.names import locate
 from ..loading.pretrained import load_config
-from ..model.loading_gpt1 import RELEASED_MODEL
 from ..runs.migrations import adopt_reports
 from ..runs.records import read_record
 from ..support.interface import PathLike, Positive, refuse, subcommand
 from ..support.outputs import OutputFolder, claim
 from ..training.arguments import FinetuningArguments
-from ..training.finetuning import run_job
-from ..training.initial_model import InitialModel
-from ..training.job import FinetuningJob, Limits
-from ..training.recipes import Recipe, RecipeName
-from ..training.seeds import refuse_single_run_flags, run_on_seeds
+from ..training.finetuning.finetune import run_job
+from ..training.finetuning.initial_model import InitialModel
+from ..training.finetuning.job import FinetuningJob, Limits
+from ..training.finetuning.recipes import Recipe, RecipeName
+from ..training.finetuning.seeds import refuse_single_run_flags, run_on_seeds
 from .figures import plot_beside_paper, plot_layers
 from .report import ReportRow, report_files, write_report
 

@@ -17,10 +17,10 @@ from ..data.encoders import bare_ids
 from ..data.tasks.dprd import load_dprd
 from ..data.tasks.loading import load_task
 from ..inference.scoring import score
+from ..integration.models import GPT1ForCausalLM
+from ..integration.tokenizer import GPT1Tokenizer
 from ..metrics.paper import load_metric
 from ..metrics.split_scores import prefix_of
-from ..model.architecture_gpt1 import GPT1ForCausalLM
-from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..support.interface import PathLike
 
 Splits = Mapping[str, Dataset]

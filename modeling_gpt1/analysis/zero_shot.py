@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..inference.evaluation import check_no_run
+from ..integration.models import RELEASED_MODEL
 from ..loading.models import Model, load_language_model
 from ..loading.names import is_name, locate
 from ..metrics.results import RESULTS
-from ..model.loading_gpt1 import RELEASED_MODEL
 from ..runs.checkpoints import list_checkpoints, step_of
 from ..support.files import read_json
 from ..support.interface import PathLike, Positive, subcommand
@@ -96,11 +96,10 @@ def _checkpoints_of(source: Model) -> Sequence[tuple[int | None, Model]]:
     if not by_updates:
         return [(None, source)]
 
-    # A finished run also has the model that it kept: the last, unless its results name an earlier one.
-    run = Path(source)
-    if (run / RESULTS).exists():
-        last_step = read_json(run / "trainer_state.json")["global_step"]
-        kept_step = read_json(run / RESULTS).get("kept_step", last_step)
+    # A finished run also has the model that it kept. Only the results of our commands say which one that is.
+    results = Path(source, RESULTS)
+    kept_step = read_json(results).get("kept_step") if results.exists() else None
+    if kept_step is not None:
         by_updates[kept_step] = source
     return sorted(by_updates.items())
 

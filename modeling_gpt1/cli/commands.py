@@ -100,10 +100,10 @@ def _refuse_files(words: Sequence[str]) -> None:
 def _model_and_examples(model: str, transform: str | None, texts: list[str]) -> tuple[Any, list[Any]]:
     """Load the model, which decides whether the texts are several examples or the parts of one."""
     from ..inference.head import Head
-    from ..loading.models import load_tagger
+    from ..loading.models import kind_of
 
-    if tagger := load_tagger(model):
-        return tagger, texts
+    if kind_of(model) == "tagger":
+        return model, texts
     head = Head.load(model, transform)
     examples: list[Any] = texts
     if head.has_choices:

@@ -16,6 +16,7 @@ To add an input transformation, add a class to transformations.py.
 from .corpus.blocks import collate_blocks, load_corpus
 from .corpus.sources import CorpusSource
 from .encoders import encode_classification, encode_entailment, encode_multiple_choice, encode_similarity
+from .splitting import sample_rows
 from .tasks.definitions import TASKS
 from .tasks.loading import load_task
 
@@ -29,4 +30,5 @@ __all__ = [
     "encode_similarity",
     "load_corpus",
     "load_task",
+    "sample_rows",
 ]

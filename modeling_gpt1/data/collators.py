@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from transformers import DataCollatorForMultipleChoice, DataCollatorWithPadding
 
-from ..model.tokenization_gpt1 import GPT1Tokenizer
+from ..integration.tokenizer import GPT1Tokenizer
 
 _USUAL_COLUMNS = {"input_ids", "attention_mask", "label"}
 

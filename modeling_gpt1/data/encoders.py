@@ -7,7 +7,7 @@ that an example fits `max_length`, which by default is the tokenizer's `model_ma
 from collections.abc import Sequence
 from typing import Any
 
-from ..model.tokenization_gpt1 import GPT1Tokenizer
+from ..integration.tokenizer import GPT1Tokenizer
 
 _AMPLE_CHARACTERS_PER_TOKEN = 32
 

@@ -9,8 +9,8 @@ from typing import Any
 from datasets import Dataset, DatasetDict
 from tqdm.auto import tqdm
 
-from ..model.tokenization_gpt1 import GPT1Tokenizer
-from .splitting import SplitRule
+from ..integration.tokenizer import GPT1Tokenizer
+from .splitting import sample_rows
 from .tasks.definitions import get_task
 from .tasks.loading import load_task
 from .transformations import ONE_CLASS, SCORES, TEXT_ROLES, Transformation
@@ -94,14 +94,15 @@ class TaskData:
                 encoded_splits[split] = encoded_rows.remove_columns("truncated")
         return encoded_splits
 
-    def hold_out(self, seed: int, rule: SplitRule | None = None) -> "TaskData":
-        """Hold out a tenth of the training rows for validation, unless there is a validation split."""
-        if "validation" in self.splits:
-            return self
-        rule = rule or SplitRule()
+    def strata(self) -> tuple[list[tuple[str, ...]], list[int]]:
+        """Return each training row's texts and class, which decide whether it is held out."""
         rows = self.splits["train"]
-        classes = list(rows["label"]) if self.has_classes else [0] * len(rows)
-        held_out = rule.held_out(self._normalized_texts(rows), classes, seed)
+        return self._normalized_texts(rows), list(rows["label"]) if self.has_classes else [0] * len(rows)
+
+    def hold_out(self, indices: Collection[int]) -> "TaskData":
+        """Make these training rows the validation split."""
+        rows = self.splits["train"]
+        held_out = set(indices)
         if not held_out:
             raise ValueError(
                 "No label has two different texts, so there is nothing to validate on. "
@@ -116,18 +117,7 @@ class TaskData:
         return replace(self, splits=splits)
 
     def sample(self, train: int | None, others: int | None, seed: int) -> "TaskData":
-        """Keep at most `train` random training rows, and at most `others` rows of each other split.
-
-        An unlabelled split is for a submission, which needs every row. So it is dropped if it is too long.
-        """
-        splits = DatasetDict()
-        for split, rows in self.splits.items():
-            limit = train if split == "train" else others
-            if limit is None or limit >= len(rows):
-                splits[split] = rows
-            elif "label" in rows.column_names:
-                splits[split] = rows.shuffle(seed=seed).select(range(limit))
-        return replace(self, splits=splits)
+        return replace(self, splits=sample_rows(self.splits, train, others, seed))
 
     def warn_of_weak_splits(self) -> None:
         """Warn of what would make the scores misleading."""

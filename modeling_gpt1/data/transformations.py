@@ -17,8 +17,8 @@ naming it, unless `choose_transformation` in columns.py learns to tell it by its
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from ..model.architecture_gpt1 import GPT1ForMultipleChoice, GPT1ForSequenceClassification
-from ..model.tokenization_gpt1 import GPT1Tokenizer
+from ..integration.models import GPT1ForMultipleChoice, GPT1ForSequenceClassification
+from ..integration.tokenizer import GPT1Tokenizer
 from .collators import PaddingCollator
 from .encoders import Encoded, encode_multiple_choice, encode_texts
 

@@ -18,9 +18,9 @@ from ..data.tables import TableOptions, open_table
 from ..data.tables.text_files import format_suffix, open_text
 from ..data.transformations import SCORES, TRANSFORMATIONS
 from ..inference.head import Head, default_transform
+from ..integration.models import GPT1TaskModel
+from ..integration.tokenizer import GPT1Tokenizer
 from ..metrics.problems import make_problem
-from ..model.architecture_gpt1 import GPT1TaskModel
-from ..model.tokenization_gpt1 import GPT1Tokenizer
 from .samples import MAX_TOKENS, sample_sentences, token_blocks
 
 _MAX_ROWS = 1024

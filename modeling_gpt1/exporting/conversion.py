@@ -4,13 +4,12 @@ from typing import Any
 
 from transformers import PreTrainedConfig, PreTrainedModel
 
+from ..integration.migrations import HEAD_NAMES
+from ..integration.models import RELEASED_MODEL, GPT1ForCausalLM, GPT1ForMultipleChoice, find_model_class
+from ..integration.tokenizer import GPT1Tokenizer
 from ..loading.names import locate
 from ..loading.pretrained import load_tokenizer, load_weights
-from ..model import architecture_gpt1
-from ..model.architecture_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice
-from ..model.loading_gpt1 import RELEASED_MODEL
-from ..model.migration_gpt1 import HEAD_NAMES
-from ..model.tokenization_gpt1 import TASK_TOKENS, GPT1Tokenizer
+from ..model.tokenization_gpt1 import TASK_TOKENS
 from ..support.interface import PathLike, subcommand
 from ..support.outputs import claim
 
@@ -65,7 +64,7 @@ def _matching_class(openai_config: dict[str, Any], checkpoint: str) -> Any:
         raise ValueError(f"{checkpoint} is a {model_type} model. Only openai-gpt models can be converted.")
 
     architectures = openai_config.get("architectures") or [""]
-    model_class = getattr(architecture_gpt1, HEAD_NAMES.get(architectures[0], "GPT1ForCausalLM"))
+    model_class = find_model_class(HEAD_NAMES.get(architectures[0], "GPT1ForCausalLM"))
     activation = openai_config.get("summary_activation")
     if model_class is GPT1ForMultipleChoice and activation:
         raise ValueError(f"{checkpoint} has the summary_activation {activation!r}, and GPT-1's head has none.")

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..integration.models import GPT1ForCausalLM
+from ..integration.tokenizer import GPT1Tokenizer
 from ..loading.engines import vocabulary
-from ..model.architecture_gpt1 import GPT1ForCausalLM
-from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..support.extras import import_extra
 from .smoothing import SmoothedLinear
 

@@ -9,14 +9,13 @@ from typing import Any, Literal
 from torch import nn
 
 from ..data.tables import TableSource
+from ..integration.models import RELEASED_MODEL, GPT1ForCausalLM, GPT1TaskModel, find_model_class
+from ..integration.tokenizer import GPT1Tokenizer
 from ..loading.engines import CONFIG_FILE
 from ..loading.exports import open_export
 from ..loading.models import Model, as_checkpoint
 from ..loading.pretrained import load_config, load_tokenizer, load_weights
-from ..model import architecture_gpt1
-from ..model.architecture_gpt1 import GPT1ForCausalLM, GPT1Model, GPT1TaskModel
-from ..model.loading_gpt1 import RELEASED_MODEL
-from ..model.tokenization_gpt1 import GPT1Tokenizer
+from ..model.architecture_gpt1 import BACKBONES, TASK_HEADS
 from ..support.extras import import_extra
 from ..support.interface import PathLike, refuse, subcommand
 from ..support.outputs import LOCK, claim
@@ -117,9 +116,11 @@ def _load_for_engine(checkpoint: str, format: str) -> tuple[Any, GPT1Tokenizer, 
     if config.lstm_size or has_token_types:
         raise ValueError(f"--format {format} is for a Transformer without token types, and this model is not one.")
 
-    architecture = config.architectures[0] if config.architectures else ""
-    saved_class = getattr(architecture_gpt1, architecture, GPT1Model)
-    has_head = saved_class not in (GPT1Model, GPT1ForCausalLM)
+    architecture, *_ = config.architectures or ["GPT1Model"]
+    saved_class = find_model_class(architecture) if architecture in TASK_HEADS else GPT1ForCausalLM
+    if format != "ctranslate2" and architecture not in (*TASK_HEADS, *BACKBONES):
+        raise ValueError(f"--format {format} is for this package's own heads, and {checkpoint} holds a {architecture}.")
+    has_head = saved_class is not GPT1ForCausalLM
     keeps_head = has_head and format != "ctranslate2"
     has_lost_head = has_head and not keeps_head
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from ..integration.tokenizer import GPT1Tokenizer
 from ..loading.engines import ONNX_FILE, QUANTIZED_ONNX_FILE
-from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..support.files import read_json, write_json
 from .onnx_head import write_onnx_head
 from .onnx_language_model import write_onnx_language_model

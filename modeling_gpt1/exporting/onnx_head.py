@@ -7,13 +7,13 @@ the choices. A traced graph could not, since the number of tokens depends on the
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..model.architecture_gpt1 import (
+from ..integration.models import (
     GPT1ForMultipleChoice,
     GPT1ForQuestionAnswering,
     GPT1ForSequenceClassification,
     GPT1TaskModel,
 )
-from ..model.tokenization_gpt1 import GPT1Tokenizer
+from ..integration.tokenizer import GPT1Tokenizer
 from .onnx_builder import BOOL, FLOAT, INT64, TensorType, Value
 from .onnx_layers import LOWEST_FLOAT, LayerWriter
 from .smoothing import SmoothedLinear

@@ -6,7 +6,7 @@
 from pathlib import Path
 from typing import Any
 
-from ..model.architecture_gpt1 import GPT1ForCausalLM
+from ..integration.models import GPT1ForCausalLM
 from .onnx_builder import BOOL, FLOAT, INT64, TensorType, Value
 from .onnx_layers import LayerWriter
 from .smoothing import SmoothedLinear

@@ -8,10 +8,11 @@ from tokenizers import Tokenizer
 from torch import Tensor
 from transformers import OpenAIGPTConfig, OpenAIGPTLMHeadModel, TokenizersBackend
 
+from ..integration.migrations import CONFIG_NAMES, LINEAR_NAMES, NORM_NAMES
+from ..integration.models import GPT1ForCausalLM
+from ..integration.tokenizer import GPT1Tokenizer
 from ..loading.pretrained import load_config, load_tokenizer, load_weights
-from ..model.architecture_gpt1 import GPT1ForCausalLM
-from ..model.migration_gpt1 import CONFIG_NAMES, LINEAR_NAMES, NORM_NAMES
-from ..model.tokenization_gpt1 import TASK_TOKENS, GPT1Tokenizer
+from ..model.tokenization_gpt1 import TASK_TOKENS
 
 # Each key is a part of a weight's name in OpenAIGPT, and its value is the same part in ours.
 _WEIGHT_NAMES = {

@@ -13,8 +13,8 @@ from torch.nn import functional as F
 from transformers import OPTConfig, OPTForCausalLM, OPTForSequenceClassification
 from transformers.utils import ModelOutput
 
-from ..model.architecture_gpt1 import GPT1ForCausalLM, GPT1ForSequenceClassification
-from ..model.tokenization_gpt1 import GPT1Tokenizer
+from ..integration.models import GPT1ForCausalLM, GPT1ForSequenceClassification
+from ..integration.tokenizer import GPT1Tokenizer
 from .plain_tokenizer import write_plain_tokenizer
 
 _OPT_CLASSES = {GPT1ForCausalLM: OPTForCausalLM, GPT1ForSequenceClassification: OPTForSequenceClassification}

@@ -5,7 +5,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from ..model.tokenization_gpt1 import TASK_TOKENS, UNKNOWN, GPT1Tokenizer
+from ..integration.tokenizer import GPT1Tokenizer
+from ..model.tokenization_gpt1 import TASK_TOKENS, UNKNOWN
 from ..support.files import read_json, write_json
 
 _OWN_TOKENS = (UNKNOWN, *TASK_TOKENS.values())

@@ -1,6 +1,6 @@
 """Spells the text rules so that JavaScript runs them as `tokenizers` does.
 
-The rules of `text_rules_gpt1.py` walk through a word with `\\G` and `\\K`, which JavaScript lacks. Here each rule
+The rules of `text_rules.py` walk through a word with `\\G` and `\\K`, which JavaScript lacks. Here each rule
 matches only the empty string at a cut, and looks both ways from there. The tests compare the two spellings.
 """
 
@@ -8,8 +8,8 @@ import json
 import re
 from typing import Any
 
-from ..model import text_rules_gpt1 as rules
-from ..model.text_rules_gpt1 import _WORD_END
+from ..integration import text_rules as rules
+from ..integration.text_rules import _WORD_END
 
 Step = dict[str, Any]  # This is a normalizer or a decoder, as tokenizer.json stores it.
 
@@ -106,6 +106,8 @@ def is_portable(definition: dict[str, Any]) -> bool:
 
 
 def _respell_step(step: Step) -> list[Step]:
+    if "decoders" in step:  # Adding tokens nests the decoder.
+        return [new for old in step["decoders"] for new in _respell_step(old)]
     if step["type"] == "Lowercase":
         # JavaScript alone would give a capital sigma its final form at the end of a word.
         return [{"type": "Replace", "pattern": {"String": "Σ"}, "content": "σ"}, step]

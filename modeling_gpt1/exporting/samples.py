@@ -7,8 +7,8 @@ from typing import Any, Literal
 import pandas as pd
 
 from ..data.encoders import bare_ids
-from ..model.architecture_gpt1 import GPT1TaskModel
-from ..model.tokenization_gpt1 import GPT1Tokenizer
+from ..integration.models import GPT1TaskModel
+from ..integration.tokenizer import GPT1Tokenizer
 
 MAX_TOKENS = 4096
 _CALIBRATION_PAIRS = 32

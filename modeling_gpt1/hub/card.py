@@ -9,10 +9,11 @@ from huggingface_hub import EvalResult, ModelCardData
 from tabulate import tabulate
 from transformers import AutoConfig
 
+from ..integration.config import GPT1Config
 from ..loading.engines import CONFIG_FILE
 from ..loading.exports import is_export
+from ..loading.kinds import kind_of_class, saved_class
 from ..metrics.results import RESULTS
-from ..model.configuration_gpt1 import GPT1Config
 from ..runs.records import Record, read_record
 from ..support.files import read_json
 from .snippets import javascript_snippet, usage_snippet
@@ -23,14 +24,17 @@ CARD_FILE = "README.md"
 _FOOTER = "\n<!-- gpt1 upload rewrites this card unless you edit it. {hash} -->\n"
 
 _PIPELINE_TAGS = {
-    "GPT1ForCausalLM": "text-generation",
+    "GPT1Model": "feature-extraction",
     "OpenAIGPTLMHeadModel": "text-generation",
     "OPTForCausalLM": "text-generation",
-    "GPT1ForSequenceClassification": "text-classification",
     "OPTForSequenceClassification": "text-classification",
-    "GPT1ForMultipleChoice": "multiple-choice",
-    "GPT1ForTokenClassification": "token-classification",
-    "GPT1ForQuestionAnswering": "question-answering",
+}
+_TAGS_OF_KINDS = {
+    "language model": "text-generation",
+    "classifier": "text-classification",
+    "multiple choice": "multiple-choice",
+    "tagger": "token-classification",
+    "span finder": "question-answering",
 }
 _SCORE_KEY = re.compile(
     r"(?P<split>(eval|test)(_mismatched|_middle|_high)?)"
@@ -55,6 +59,16 @@ _SHOWN_SETTINGS = (
     "seeds",
 )
 _SHOWN_COUNTS = ("epoch", "train_samples", "train_steps", "train_tokens")
+_PAPER = (
+    "[Improving Language Understanding by Generative Pre-Training]"
+    "(https://cdn.openai.com/research-covers/language-unsupervised/language_understanding_paper.pdf) "
+    "(Radford et al. 2018)"
+)
+_PINNING = """\
+`trust_remote_code=True` runs the Python files in this repository. Read them, and then pass that commit's hash, as
+`revision="COMMIT"`, so that no later change runs unread. `huggingface_hub.model_info("{repo_id}").sha` is the latest.
+After `import modeling_gpt1`, no code from here is needed, and the model is faster."""
+_PINNING_WEIGHTS = 'To keep getting this very model, pass its commit\'s hash as `revision="COMMIT"`.'
 _LIMITS = """\
 - It reads lower-cased English, {context} tokens at most.
 - GPT-1's released weights were trained on BooksCorpus, a set of unpublished novels. A model repeats the biases of its
@@ -67,6 +81,8 @@ class _Score(NamedTuple):
     metric: str
     value: float
     standard_error: float | None
+    tfidf: float | None
+    commonest_answer: float | None
 
 
 def make_card(folder: Path, repo_id: str, license: str = "mit", revision: str | None = None) -> str:
@@ -78,7 +94,7 @@ def make_card(folder: Path, repo_id: str, license: str = "mit", revision: str | 
     results = read_json(folder / RESULTS) if (folder / RESULTS).exists() else {}
     scores = _find_scores(results)
     model_name = repo_id.split("/")[-1]
-    task = _PIPELINE_TAGS.get(config.architectures[0], "feature-extraction")
+    task = _PIPELINE_TAGS.get(config.architectures[0]) or _TAGS_OF_KINDS[kind_of_class(saved_class(config))]
 
     metadata = _metadata(run, scores, model_name=model_name, task=task, license=license)
     if is_onnx:
@@ -89,7 +105,9 @@ def make_card(folder: Path, repo_id: str, license: str = "mit", revision: str | 
     if is_onnx:
         blocks += ["## Use", _onnx_usage(saved_config, task, repo_id, revision)]
     else:
-        blocks += ["## Use", f"```python\n{usage_snippet(saved_config, task, repo_id, revision)}\n```"]
+        snippet = usage_snippet(saved_config, task, repo_id, revision)
+        blocks += ["## Use", f"```python\n{snippet}\n```"]
+        blocks.append(_PINNING.format(repo_id=repo_id) if "trust_remote_code" in snippet else _PINNING_WEIGHTS)
     if scores:
         blocks += ["## Results", _scores_table(scores)]
     if run:
@@ -128,15 +146,21 @@ def _find_scores(results: dict[str, Any]) -> list[_Score]:
         match = _SCORE_KEY.fullmatch(key)
         if match is None:
             continue
-        error = results.get(f"{key}_stderr")
+        split, metric = match["split"], match["metric"]
         score = _Score(
-            split=match["split"].replace("eval", "validation"),
-            metric=match["metric"],
+            split=split.replace("eval", "validation"),
+            metric=metric,
             value=round(value, 4),
-            standard_error=None if error is None else round(error, 4),
+            standard_error=_rounded(results.get(f"{key}_stderr")),
+            tfidf=_rounded(results.get(f"{split}_tfidf_{metric}")),
+            commonest_answer=_rounded(results.get(f"{split}_majority_{metric}")),
         )
         scores.append(score)
     return scores
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else round(value, 4)
 
 
 def _metadata(run: Record, scores: list[_Score], *, model_name: str, task: str, license: str) -> ModelCardData:
@@ -167,7 +191,7 @@ def _metadata(run: Record, scores: list[_Score], *, model_name: str, task: str, 
 
 
 def _introduction(run: Record) -> str:
-    family = "A model of the GPT-1 family (Radford et al. 2018)."
+    family = f"A model of the GPT-1 family, made with the Python package `modeling_gpt1`. The paper is {_PAPER}."
     if not run:
         return family
     trained = "fine-tuned" if run["kind"] == "finetune" else "pre-trained"
@@ -192,8 +216,10 @@ def _label_list(config: dict[str, Any]) -> str:
 
 
 def _scores_table(scores: list[_Score]) -> str:
-    headers = ["Split", "Metric", "Score", "Standard error"]
-    return tabulate(scores, headers, tablefmt="github", disable_numparse=True)
+    headers = ["Split", "Metric", "Score", "Standard error", "TF-IDF baseline", "Commonest answer"]
+    columns = zip(headers, zip(*scores, strict=True), strict=True)
+    filled = {header: cells for header, cells in columns if any(cell is not None for cell in cells)}
+    return tabulate(filled, "keys", tablefmt="github", disable_numparse=True)
 
 
 def _settings_table(run: Record, results: dict[str, Any]) -> str:

@@ -7,13 +7,13 @@ import torch
 import transformers
 from transformers.dynamic_module_utils import get_relative_import_files
 
-from ..loading.adapters import adapter_base
+from ..inference.running import first_output
+from ..integration.models import GPT1ForMultipleChoice
 from ..loading.damage import check_files, naming_damage
 from ..loading.engines import CONFIG_FILE, ONNX_FILES, OnnxModel
 from ..loading.exports import is_export
-from ..loading.pretrained import load_tokenizer
-from ..model import architecture_gpt1
-from ..model.architecture_gpt1 import GPT1ForMultipleChoice
+from ..loading.kinds import adapter_base, kind_of_class, saved_class
+from ..loading.pretrained import load_config, load_tokenizer
 from ..support.files import read_json
 
 _WEIGHTS = "model.safetensors"
@@ -70,11 +70,11 @@ def check_model_runs(folder: Path) -> None:
         with naming_damage(str(folder)):
             model, loading_info = model_class.from_pretrained(folder, output_loading_info=True)
             tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-        ids = tokenizer("a", "b", return_tensors="pt")["input_ids"]
-        if model_class is GPT1ForMultipleChoice:
-            ids = ids[None]  # (batch, choices, length)
+        inputs = dict(tokenizer("a", "b", return_tensors="pt"))
+        if kind_of_class(model_class) == "multiple choice":
+            inputs["num_choices"] = 1
         with torch.inference_mode():
-            output = model(ids)[0]
+            output = first_output(model(**inputs))
     except Exception as error:  # The tokenizers library raises no narrower type.
         raise ValueError(f"{folder} does not load and run, so nothing was sent: {error}") from error
 
@@ -119,7 +119,8 @@ def _model_class(folder: Path) -> Any:
     (architecture,) = read_json(folder / "config.json").get("architectures") or [""]
     if architecture in _EXPORTED_CLASSES:
         return getattr(transformers, architecture)
-    if not hasattr(architecture_gpt1, architecture):
-        found = architecture or "model of no known class"
-        raise ValueError(f"{folder} holds a {found}, not a GPT-1. See `gpt1 convert`.")
-    return getattr(architecture_gpt1, architecture)
+    if not architecture or read_json(folder / "config.json").get("model_type") != "gpt1":
+        raise ValueError(
+            f"{folder} holds a {architecture or 'model of no known class'}, not a GPT-1. See `gpt1 convert`."
+        )
+    return saved_class(load_config(str(folder)))

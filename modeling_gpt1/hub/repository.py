@@ -10,6 +10,7 @@ from pathlib import Path
 from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile, get_token
 from huggingface_hub.errors import RevisionNotFoundError
 
+from ..integration.migrations import FORMAT_1_CODE, OBSOLETE_CODE
 from ..loading.engines import CONFIG_FILE, ONNX_FILES
 from .card import CARD_FILE, is_generated
 from .errors import explaining_hub_errors
@@ -65,7 +66,8 @@ class Repository:
         for name in existing:
             # Earlier weights that were sharded or quantized differently could be loaded in place of the new ones.
             holds_weights = name in ONNX_FILES if is_export else _WEIGHTS_FILE.fullmatch(name)
-            if holds_weights and name not in contents:
+            is_old_code = OBSOLETE_CODE.fullmatch(name) or ("auto_gpt1.py" in existing and name in FORMAT_1_CODE)
+            if (holds_weights or (is_old_code and "config.json" in contents)) and name not in contents:
                 operations.append(CommitOperationDelete(name))
         commit = self._api.create_commit(
             self.repo_id,

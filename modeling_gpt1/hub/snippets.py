@@ -5,6 +5,7 @@ from typing import Any
 
 from ..data.transformations import TRANSFORMATIONS, Transformation
 from ..inference.head import default_transform
+from ..model.architecture_gpt1 import BACKBONES, TASK_HEADS
 
 _SAMPLE_OF_ROLE = {"text": "It was a fine day.", "text_pair": "The sun was out.", "question": "How was the day?"}
 
@@ -39,6 +40,13 @@ from huggingface_hub import snapshot_download
 
 print(gpt1.predict(snapshot_download({source}), [{row}]))"""
 
+_OWN_CLASS = """\
+import modeling_gpt1 as gpt1
+
+# First import or define the author's class {name}.
+model = {name}.from_pretrained({source})
+print(gpt1.predict(model, ["It was a fine day."]))"""
+
 _JAVASCRIPT = """\
 import {{ pipeline }} from "@huggingface/transformers";
 
@@ -51,6 +59,9 @@ def usage_snippet(config: dict[str, Any], task: str, repo_id: str, revision: str
     source = json.dumps(repo_id)
     if revision:
         source += f", revision={json.dumps(revision)}"
+    (name,) = config["architectures"]
+    if config["model_type"] == "gpt1" and name not in (*BACKBONES, *TASK_HEADS) and task != "text-generation":
+        return _OWN_CLASS.format(name=name, source=source)
     if task == "text-classification" and not _fits_pipeline(config):
         return _PREDICT.format(source=source, row=json.dumps(_sample_row(config)))
     if "auto_map" in config:

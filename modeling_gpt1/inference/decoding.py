@@ -13,9 +13,11 @@ import transformers
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..model.architecture_gpt1 import GPT1Block, GPT1ForCausalLM
-from ..model.inputs_gpt1 import CACHE
-from ..model.kernels_gpt1 import linear
+from ..fast.decoder import GPT1Block
+from ..fast.kernels import linear
+from ..fast.plainness import is_plain
+from ..integration.models import GPT1ForCausalLM
+from ..model.architecture_gpt1 import CACHE
 
 # A generation config with any other setting needs `model.generate`.
 _SUPPORTED_SETTINGS = {
@@ -103,29 +105,16 @@ def all_ended(continuations: Tensor, end_tokens: Tensor) -> bool:
     return bool(torch.isin(continuations, end_tokens).any(dim=1).all())
 
 
-def is_plain(model: Any) -> bool:
+def suits_bare_loop(model: Any) -> bool:
     """Tell whether `CachedDecoder` can run a model: it would skip hooks, adapters and other settings."""
-    if type(model) is not GPT1ForCausalLM:
+    if type(model) is not GPT1ForCausalLM or not is_plain(model):
         return False
     settings = {name for name in model.generation_config.to_diff_dict() if not name.startswith("_")}
     return (
         settings <= _SUPPORTED_SETTINGS
         and all(type(block) is GPT1Block for block in model.model.layers)
-        and all(_is_plain_parameter(parameter) for parameter in model.parameters())
-        and all(_is_plain_module(module) for module in model.modules())
+        and all(parameter.is_cpu and parameter.dtype == torch.float32 for parameter in model.parameters())
     )
-
-
-def _is_plain_parameter(parameter: Tensor) -> bool:
-    # A quantized weight is a subclass of `nn.Parameter` or of `Tensor`.
-    return type(parameter) is nn.Parameter and parameter.is_cpu and parameter.dtype == torch.float32
-
-
-def _is_plain_module(module: nn.Module) -> bool:
-    is_torchs_or_ours = type(module).__module__.startswith(("torch.nn.modules", "modeling_gpt1.model"))
-    has_hooks = bool(module._forward_hooks or module._forward_pre_hooks)
-    is_patched = "forward" in vars(module)
-    return is_torchs_or_ours and not has_hooks and not is_patched
 
 
 class CachedDecoder:

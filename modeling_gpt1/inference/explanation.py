@@ -15,7 +15,7 @@ from ..data.labels import choice_names
 from ..data.transformations import ONE_CLASS, SCORES, TEXT_ROLES, TRANSFORMATIONS, Transform
 from ..loading.models import Model
 from ..support.interface import Positive, subcommand
-from .head import SIZES_OF_ITEMS, Head, default_transform
+from .head import Head, default_transform
 
 logger = logging.getLogger(__name__)
 
@@ -75,20 +75,11 @@ def explain(
 
 def _read_parts(item: Any, head: Head) -> _Parts:
     """Name the texts of an example. Raise if they are not those that the model reads."""
-    texts = list(item) if isinstance(item, list | tuple) else [item]
+    parts = head.name_texts(item)
     if head.has_choices:
-        if len(texts) != 2 or not isinstance(texts[1], list | tuple) or len(texts[1]) < 2:
-            raise ValueError("For this model each item is a context with a list of two or more choices.")
-        context, choices = texts
-        parts = {"text": context}
+        choices = parts.pop("choices")
         for name, choice in zip(choice_names(head.names[0], len(choices)), choices, strict=True):
             parts[f"choice_{name}"] = choice
-    else:
-        is_unrecorded_pair = head.transform is None and len(texts) == 2
-        roles = ["text", "text_pair"] if is_unrecorded_pair else head.roles
-        if len(texts) != len(roles):
-            raise ValueError(f"For this model each item is {SIZES_OF_ITEMS[len(roles)]}.")
-        parts = dict(zip(roles, texts, strict=True))
 
     for text in parts.values():
         if not isinstance(text, str):

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from transformers import TextStreamer
 
+from ..integration.models import RELEASED_MODEL
+from ..integration.tokenizer import GPT1Tokenizer
 from ..loading.engines import OnnxModel
 from ..loading.models import Model, load_language_model
-from ..model.loading_gpt1 import RELEASED_MODEL
-from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..support.interface import Positive, refuse, subcommand
-from .decoding import CachedDecoder, Sampling, all_ended, decode, is_plain
+from .decoding import CachedDecoder, Sampling, all_ended, decode, suits_bare_loop
 from .running import evaluating, input_device, seeded
 
 logger = logging.getLogger(__name__)
@@ -154,7 +154,7 @@ def _fill_window(model: Any, window: Tensor, room: int, sampling: Sampling, stre
     """Return a window with up to `room` more tokens, from the fastest loop that can run this model."""
     if isinstance(model, OnnxModel):
         next_logits = model.start_decoding(batch_size=len(window))
-    elif is_plain(model):
+    elif suits_bare_loop(model):
         next_logits = CachedDecoder(model, max_length=window.shape[1] + room)
     else:
         return model.generate(

@@ -11,13 +11,13 @@ from ..data.columns import ColumnOptions, Roles, has_pair
 from ..data.encoders import count_tokens
 from ..data.tables import Table
 from ..data.transformations import ONE_CLASS, SCORES, TRANSFORMATIONS, Transformation
-from ..loading.models import Model, find_head_class, load_head
-from ..model.architecture_gpt1 import GPT1ForMultipleChoice
-from ..model.configuration_gpt1 import GPT1Config
-from ..model.tokenization_gpt1 import GPT1Tokenizer
-from .running import evaluating, input_device
+from ..integration.config import GPT1Config
+from ..integration.tokenizer import GPT1Tokenizer
+from ..loading.kinds import kind_of_model
+from ..loading.models import Model, load_head
+from .running import evaluating, first_output, input_device
 
-SIZES_OF_ITEMS = {1: "one text", 2: "a pair of texts", 3: "three texts"}  # By the number of a head's roles.
+_SIZES_OF_ITEMS = {1: "one text", 2: "a pair of texts", 3: "three texts"}  # By the number of a head's roles.
 _COLUMNS_FOR_SCORING = ("label", "group")  # Encoded rows may carry these, and the model must not get them.
 
 
@@ -39,7 +39,12 @@ class Head:
     def load(cls, source: Model, transform: str | None = None) -> "Head":
         """Load a model, and check that it fits the transformation that the user names."""
         model, tokenizer = load_head(source, transform)
-        has_choices = issubclass(find_head_class(model), GPT1ForMultipleChoice)
+        kind = kind_of_model(model)
+        if kind not in ("classifier", "multiple choice"):
+            raise ValueError(
+                f"The model is a {kind}, and has no task head for whole texts. Train one with `gpt1 finetune`."
+            )
+        has_choices = kind == "multiple choice"
         possible = _possible_transforms(model.config, has_choices)
         if transform is not None and transform not in possible:
             raise ValueError(f"The model is for {' or '.join(possible)}, not for {transform}.")
@@ -81,6 +86,19 @@ class Head:
         room = self.model.config.max_position_embeddings - virtual_tokens
         return min(self.tokenizer.model_max_length, room)
 
+    def name_texts(self, item: Any) -> dict[str, Any]:
+        """Give a role to each part of an item: a text, a pair, or a context with its choices."""
+        parts = list(item) if isinstance(item, list | tuple) else [item]
+        if self.has_choices:
+            if len(parts) != 2 or not isinstance(parts[1], list | tuple | np.ndarray) or len(parts[1]) < 2:
+                raise ValueError("For this model each item is a context with a list of choices, two or more.")
+            return {"text": parts[0], "choices": parts[1]}
+        is_unrecorded_pair = self.transform is None and len(parts) == 2
+        roles = ["text", "text_pair"] if is_unrecorded_pair else self.roles
+        if len(parts) != len(roles):
+            raise ValueError(f"For this model each item is {_SIZES_OF_ITEMS[len(roles)]}.")
+        return dict(zip(roles, parts, strict=True))
+
     def transformation(self, table: Table, options: ColumnOptions) -> Transformation:
         """Return the transformation that this model applies to a table."""
         trained_on_single_texts = self.columns and "text_pair" not in self.columns and not self.has_choices
@@ -112,13 +130,13 @@ class Head:
         return logits
 
     def _batch_logits(self, batch: dict[str, list[Any]]) -> np.ndarray:
-        options: dict[str, Any] = {"packing": self.model.config.packing is not False, "return_dict": True}
+        options: dict[str, Any] = {}
         if self.has_choices:
             # Each choice becomes a row of its own, because some PEFT methods take only (rows, length).
             options["num_choices"] = len(batch["input_ids"][0])
             batch = {name: [row for choices in values for row in choices] for name, values in batch.items()}
         padded = self.tokenizer.pad(batch, return_tensors="pt").to(input_device(self.model))
-        return self.model(**padded, **options).logits.float().cpu().numpy()
+        return first_output(self.model(**padded, **options)).float().cpu().numpy()
 
 
 def length_order(input_ids: Sequence[Any]) -> np.ndarray:

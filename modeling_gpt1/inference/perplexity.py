@@ -12,10 +12,9 @@ from ..data.corpus.sources import CorpusSource
 from ..data.encoders import bare_ids
 from ..data.keywords import CorpusKeywords
 from ..data.tables import TableSource
+from ..integration.models import RELEASED_MODEL, GPT1ForCausalLM
+from ..integration.tokenizer import GPT1Tokenizer
 from ..loading.models import Model, load_language_model
-from ..model.architecture_gpt1 import GPT1ForCausalLM
-from ..model.loading_gpt1 import RELEASED_MODEL
-from ..model.tokenization_gpt1 import GPT1Tokenizer
 from ..support.files import write_json
 from ..support.interface import PathLike, Positive, subcommand
 from ..support.outputs import check_output_file, note_output_file

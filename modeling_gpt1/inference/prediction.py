@@ -24,10 +24,10 @@ from ..data.tables import (
     write_table,
 )
 from ..data.transformations import Transform
-from ..loading.models import Model, load_tagger
+from ..loading.models import Model, kind_of, load_head
 from ..support.interface import PathLike, Positive, pick, refuse, subcommand
 from ..support.outputs import check_output_file, is_first_process, note_output_file
-from .head import SIZES_OF_ITEMS, Head
+from .head import Head
 from .predictor import Predictor
 from .tagger import Tagger
 
@@ -76,11 +76,13 @@ def predict(
         check_options_apply(table_options, [table])
 
     predictor: Predictor | Tagger
-    if tagger := load_tagger(model):
+    if kind_of(model) == "tagger":
         other_columns = asdict(replace(column_options, text_column=None))
         refuse("does not apply to a model that labels tokens", transform=transform, **other_columns)
-        table = table or _texts_as_table(input_file, ["text"], SIZES_OF_ITEMS[1])
-        predictor = Tagger(*tagger, table, column_options.text_column, per_device_eval_batch_size, output_prefix)
+        table = table or _open_single_texts(input_file)
+        predictor = Tagger(
+            *load_head(model), table, column_options.text_column, per_device_eval_batch_size, output_prefix
+        )
     else:
         head = Head.load(model, transform)
         if column_options.problem_type and PROBLEM_TYPES[column_options.problem_type] != head.problem_type:
@@ -102,23 +104,24 @@ def _refuse_table_options(column_options: ColumnOptions, table_options: TableOpt
 
 def _open_texts(items: Any, head: Head) -> tuple[Table, ColumnOptions]:
     """Open texts, pairs, or contexts with their choices as a table, and say which column is which."""
-    may_read_pairs = head.transform is None and any(isinstance(item, list | tuple) for item in items)
-    if head.has_choices:
-        roles = ["text", "choices"]
-        expected = "a context with a list of choices"
-    else:
-        roles = ["text", "text_pair"] if may_read_pairs else head.roles
-        expected = SIZES_OF_ITEMS[len(roles)]
-    return _texts_as_table(items, roles, expected), ColumnOptions.for_columns_named_as(roles)
+    rows = [head.name_texts(item) for item in items]
+    roles = ["text", "choices"] if head.has_choices else head.roles
+    if rows:
+        roles = list(rows[0])
+    if any(len(row) != len(roles) for row in rows):
+        raise ValueError(
+            "Some items are pairs and some are not. For this model each item is a pair of texts, or none is."
+        )
+    return _rows_as_table(rows, roles), ColumnOptions.for_columns_named_as(roles)
 
 
-def _texts_as_table(items: Any, columns: list[str], expected: str) -> Table:
-    rows = []
-    for item in items:
-        cells = item if isinstance(item, list | tuple) else [item]
-        if len(cells) != len(columns):
-            raise ValueError(f"For this model each item is {expected}.")
-        rows.append(dict(zip(columns, cells, strict=True)))
+def _open_single_texts(items: Any) -> Table:
+    if any(isinstance(item, list | tuple) for item in items):
+        raise ValueError("For this model each item is one text.")
+    return _rows_as_table([{"text": item} for item in items], ["text"])
+
+
+def _rows_as_table(rows: list[Row], columns: list[str]) -> Table:
     source = rows or pd.DataFrame(columns=columns)  # An empty list could not name its columns.
     return open_table(source, TableOptions(), "the input")
 

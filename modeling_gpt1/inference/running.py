@@ -1,6 +1,6 @@
 """What every use of a loaded model needs: no dropout, its inputs on the right device, and perhaps a seed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -43,3 +43,10 @@ def seeded(seed: int | None, device: torch.device) -> Iterator[None]:
             state = torch.Generator(gpu).manual_seed(seed).get_state()
             torch.get_device_module(gpu).set_rng_state(state, gpu)
         yield
+
+
+def first_output(outputs: Any) -> torch.Tensor:
+    """Return the logits of a call without labels, however a user's own head packs them."""
+    if isinstance(outputs, Mapping):
+        return outputs["logits"] if "logits" in outputs else next(iter(outputs.values()))
+    return outputs[0] if isinstance(outputs, tuple) else getattr(outputs, "logits", outputs)

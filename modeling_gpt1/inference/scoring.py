@@ -9,9 +9,10 @@ from torch.nn.utils.rnn import pad_sequence
 from tqdm.auto import tqdm
 
 from ..data.encoders import bare_ids, shared_length
-from ..model.architecture_gpt1 import GPT1ForCausalLM
-from ..model.packing_gpt1 import Packing
-from ..model.tokenization_gpt1 import GPT1Tokenizer
+from ..fast.packing import pack
+from ..fast.plainness import is_plain
+from ..integration.models import GPT1ForCausalLM
+from ..integration.tokenizer import GPT1Tokenizer
 from .running import evaluating, input_device
 
 Text = str | Sequence[int]
@@ -155,14 +156,17 @@ def _hidden_states(model: GPT1ForCausalLM, ids: Tensor, is_token: Tensor) -> tup
     """Return the last hidden states as (tokens, hidden_size), and each id's index among them."""
     backbone = model.get_decoder()
     device = input_device(model)
-    rows = ids.flatten(0, 1).to(device)
-    if model.config.packing is False:
-        outputs = backbone(rows, is_token.flatten(0, 1), use_cache=False, return_dict=True)
-        state_index = torch.arange(ids.numel()).view_as(ids)
+    packs = model.config.packing
+    if packs is None:
+        packs = is_plain(backbone, allows_lora=True)
+    if packs and not model.config.lstm_size:
+        packing, state_index = pack(model.config, ids, is_token, device)
+        packing = packing.to(device)
+        outputs = backbone(packing.ids, packing, use_cache=False, return_dict=True)
     else:
-        packing = Packing(model.config, is_token, ids, device)
-        outputs = backbone(packing.pack(rows), packing, use_cache=False, return_dict=True)
-        state_index = packing.index
+        # The padding is on the right, so it needs no mask.
+        outputs = backbone(ids.flatten(0, 1).to(device), use_cache=False, return_dict=True)
+        state_index = torch.arange(ids.numel()).view_as(ids)
     return outputs.last_hidden_state.flatten(0, 1), state_index
 
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from ..data.keywords import TableKeywords
 from ..data.tables import Row, TableOptions, TableSource, check_writable, write_table
+from ..integration.models import RELEASED_MODEL
 from ..loading.models import Model, load_language_model
-from ..model.loading_gpt1 import RELEASED_MODEL
 from ..support.interface import PathLike, pick, refuse, subcommand
 from ..support.outputs import check_output_file, note_output_file
 from .sentences import Sentence, read_sentences

@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 from ..data.columns import find_sentence_column
 from ..data.tables import Row, Table
 from ..data.tables.cells import read_text
-from ..model.tokenization_gpt1 import GPT1Tokenizer
+from ..integration.tokenizer import GPT1Tokenizer
 from .running import evaluating, input_device
 
 Span = dict[str, Any]

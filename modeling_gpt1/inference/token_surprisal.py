@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from itertools import chain, pairwise
 from typing import NamedTuple
 
-from ..model.architecture_gpt1 import GPT1ForCausalLM
-from ..model.tokenization_gpt1 import GPT1Tokenizer
+from ..integration.models import GPT1ForCausalLM
+from ..integration.tokenizer import GPT1Tokenizer
 from .scoring import score
 
 logger = logging.getLogger(__name__)

@@ -4,32 +4,16 @@ from pathlib import Path
 from typing import Any
 
 from transformers import PreTrainedModel
-from transformers.utils import find_adapter_config_file
 
 from ..data.transformations import TRANSFORMATIONS
-from ..model.architecture_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1ForSequenceClassification
-from ..model.configuration_gpt1 import GPT1Config
-from ..model.migration_gpt1 import migrate_adapter_base
-from ..model.tokenization_gpt1 import GPT1Tokenizer
+from ..integration.config import GPT1Config
+from ..integration.migrations import migrate_adapter_base
+from ..integration.models import GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1ForSequenceClassification
+from ..integration.tokenizer import GPT1Tokenizer
 from ..support.extras import import_extra
-from ..support.files import read_json
 from .damage import check_files, naming_damage
-from .names import locate
-from .pretrained import has_tokenizer, load_config, load_tokenizer, load_weights, saved_head_class
-
-
-def adapter_base(checkpoint: str) -> str | None:
-    """Return the name of the model that an adapter was trained on, or None for a whole model."""
-    if Path(checkpoint, "model.safetensors").exists():
-        return None
-    with naming_damage(checkpoint):
-        config_file = find_adapter_config_file(checkpoint)
-    if not config_file:
-        return None
-    base = read_json(Path(config_file)).get("base_model_name_or_path")
-    if not base:
-        raise ValueError(f"{config_file} names no base_model_name_or_path.")
-    return locate(base, f"The base_model_name_or_path in {config_file}")
+from .kinds import kind_of_class, saved_class
+from .pretrained import has_tokenizer, load_config, load_tokenizer, load_weights
 
 
 def load_adapted_language_model(adapter: str, base: str) -> tuple[GPT1ForCausalLM, GPT1Tokenizer]:
@@ -50,7 +34,7 @@ def load_adapted_head(adapter: str, base: str, transform: str | None) -> tuple[A
     peft = _import_peft(adapter)
     check_files(Path(adapter))
     config = load_config(adapter if Path(adapter, "config.json").exists() else base)
-    base_has_head = saved_head_class(load_config(base)) is not None
+    base_has_head = _saved_head_class(load_config(base)) is not None
 
     num_outputs = _count_outputs(adapter)
     if num_outputs is None and not base_has_head:
@@ -62,7 +46,7 @@ def load_adapted_head(adapter: str, base: str, transform: str | None) -> tuple[A
     if num_outputs is not None:
         _resize_head(config, num_outputs)
 
-    head_class = saved_head_class(config)
+    head_class = _saved_head_class(config)
     transformation = TRANSFORMATIONS.get(config.transform or transform or "")
     if head_class is None and transformation is not None:
         head_class = transformation.head
@@ -84,6 +68,11 @@ def load_adapted_head(adapter: str, base: str, transform: str | None) -> tuple[A
     return _add_adapter(model, adapter), tokenizer
 
 
+def _saved_head_class(config: GPT1Config) -> Any:
+    model_class = saved_class(config)
+    return model_class if kind_of_class(model_class) in ("classifier", "multiple choice") else None
+
+
 def _import_peft(adapter: str) -> Any:
     return import_extra("peft", f"The adapter {adapter}")
 
@@ -103,7 +92,7 @@ def _count_outputs(adapter: str) -> int | None:
 
 def _resize_head(config: GPT1Config, num_outputs: int) -> None:
     """Give a config this many outputs. If it had another number, forget the head that it described."""
-    described = 1 if saved_head_class(config) is GPT1ForMultipleChoice else config.num_labels
+    described = 1 if _saved_head_class(config) is GPT1ForMultipleChoice else config.num_labels
     if described != num_outputs:
         config.architectures = None
         config.problem_type = None

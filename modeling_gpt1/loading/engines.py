@@ -12,8 +12,8 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig
 from transformers.modeling_outputs import CausalLMOutput
 
-from ..model.configuration_gpt1 import GPT1Config
-from ..model.tokenization_gpt1 import GPT1Tokenizer
+from ..integration.config import GPT1Config
+from ..integration.tokenizer import GPT1Tokenizer
 from ..support.extras import import_extra
 
 CONFIG_FILE = "gpt1_config.json"  # Each engine has a config.json of its own.

@@ -1,6 +1,6 @@
 """Opens what a user passes as `model`: a folder, a Hub id, a PEFT adapter, an export, or a loaded object.
 
-The ways in are `load_language_model` to write or score text, `load_head` and `load_tagger` to predict, and
+The ways in are `load_language_model` to write or score text, `load_head` to predict, and
 `as_checkpoint` for work that changes or copies the weights.
 """
 
@@ -14,14 +14,14 @@ from typing import Any, TypeAlias
 import torch
 from torch import nn
 
-from ..model.architecture_gpt1 import GPT1ForCausalLM, GPT1ForTokenClassification
-from ..model.configuration_gpt1 import GPT1Config
-from ..model.tokenization_gpt1 import GPT1Tokenizer
-from .adapters import adapter_base, load_adapted_head, load_adapted_language_model
-from .engines import Engine
+from ..integration.config import GPT1Config
+from ..integration.models import GPT1ForCausalLM
+from ..integration.tokenizer import GPT1Tokenizer
+from .adapters import load_adapted_head, load_adapted_language_model
 from .exports import is_export, open_export
+from .kinds import Kind, adapter_base, kind_of_checkpoint, kind_of_model, saved_class
 from .names import is_name, locate
-from .pretrained import TASK_HEADS, load_config, load_tokenizer, load_weights, saved_head_class
+from .pretrained import load_config, load_tokenizer, load_weights
 
 Model: TypeAlias = str | os.PathLike[str] | nn.Module | tuple[nn.Module, GPT1Tokenizer]
 
@@ -68,8 +68,8 @@ def load_head(source: Model, transform: str | None = None) -> tuple[Any, GPT1Tok
 
     if base := adapter_base(name):
         model, tokenizer = load_adapted_head(name, base, transform)
-    elif head_class := saved_head_class(load_config(name)):
-        model = load_weights(head_class, name)
+    elif kind_of_checkpoint(name) != "language model":
+        model = load_weights(saved_class(load_config(name)), name)
         tokenizer = load_tokenizer(name)
     else:
         raise ValueError(
@@ -78,32 +78,9 @@ def load_head(source: Model, transform: str | None = None) -> tuple[Any, GPT1Tok
     return model.to(_best_device()), tokenizer
 
 
-def load_tagger(source: Model) -> tuple[Any, GPT1Tokenizer] | None:
-    """Return a token-classification model and its tokenizer, or None if the source holds another kind."""
-    architectures = [GPT1ForTokenClassification.__name__]
-    if not is_name(source):
-        model, tokenizer = _unpack(source)
-        is_tagger = any(isinstance(module, GPT1ForTokenClassification) for module in model.modules())
-        is_exported_tagger = isinstance(model, Engine) and model.config.architectures == architectures
-        return (model, tokenizer) if is_tagger or is_exported_tagger else None
-
-    name = locate(source)
-    if is_export(name):
-        engine = open_export(name)
-        return (engine, load_tokenizer(name)) if engine.config.architectures == architectures else None
-    if adapter_base(name) or load_config(name).architectures != architectures:
-        return None
-    return load_weights(GPT1ForTokenClassification, name).to(_best_device()), load_tokenizer(name)
-
-
-def find_head_class(model: nn.Module) -> Any:
-    """Return the class of the task head in a model, a PEFT wrapper or an export. Raise if there is none."""
-    if isinstance(model, Engine) and (head_class := saved_head_class(model.config)):
-        return head_class
-    for module in model.modules():
-        if isinstance(module, TASK_HEADS):
-            return type(module)
-    raise ValueError(f"The {type(model).__name__} has no task head. Train one with `gpt1 finetune`.")
+def kind_of(source: Model) -> Kind:
+    """Return the kind of model that a source holds."""
+    return kind_of_checkpoint(locate(source)) if is_name(source) else kind_of_model(_unpack(source)[0])
 
 
 @contextmanager
@@ -153,7 +130,7 @@ def _tokenizer_saved_with(model: Any) -> GPT1Tokenizer:
     if not model.name_or_path:
         raise ValueError("This model has no folder to load a tokenizer from. Pass (model, tokenizer).")
     if model not in _tokenizers:
-        _tokenizers[model] = load_tokenizer(model.name_or_path)
+        _tokenizers[model] = load_tokenizer(model.name_or_path, **getattr(model, "location", {}))
     return _tokenizers[model]
 
 

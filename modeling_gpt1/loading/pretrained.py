@@ -1,21 +1,18 @@
 """Calls `from_pretrained` for a config, a tokenizer or weights, and says plainly what is wrong."""
 
 import logging
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from transformers import PreTrainedModel
 
-from ..model.architecture_gpt1 import GPT1ForMultipleChoice, GPT1ForSequenceClassification
-from ..model.configuration_gpt1 import GPT1Config
-from ..model.loading_gpt1 import lacking_weights
-from ..model.tokenization_gpt1 import GPT1Tokenizer
-from ..support.quiet import not_logging
+from ..integration.config import GPT1Config
+from ..integration.tokenizer import GPT1Tokenizer
+from ..support.quiet import no_warnings_from
 from .damage import naming_damage
 
 logger = logging.getLogger(__name__)
-
-TASK_HEADS = (GPT1ForSequenceClassification, GPT1ForMultipleChoice)
 
 # A checkpoint may have another head than the model that reads it, so these weights may go unused.
 _HEAD_WEIGHTS = ("classifier.", "qa_outputs.", "lm_head.")
@@ -28,14 +25,6 @@ def load_config(checkpoint: str, **overrides: Any) -> GPT1Config:
         raise FileNotFoundError(f"{checkpoint} has no config.json. Name a finished run or a checkpoint.")
     with naming_damage(checkpoint):
         return GPT1Config.from_pretrained(checkpoint, **overrides)
-
-
-def saved_head_class(config: GPT1Config) -> Any:
-    """Return the one of `TASK_HEADS` that a config was saved from, or None."""
-    for head_class in TASK_HEADS:
-        if config.architectures and config.architectures[0] == head_class.__name__:
-            return head_class
-    return None
 
 
 def load_tokenizer(checkpoint: str, **overrides: Any) -> GPT1Tokenizer:
@@ -77,7 +66,7 @@ def load_weights(
     if config is None:
         config = load_config(checkpoint)
     # `_check_report` takes the place of the table that transformers logs.
-    with naming_damage(checkpoint), not_logging("transformers.modeling_utils", "LOAD REPORT"):
+    with naming_damage(checkpoint), no_warnings_from("transformers.modeling_utils"):
         model, report = model_class.from_pretrained(
             checkpoint, config=config, output_loading_info=True, ignore_mismatched_sizes=True, **options
         )
@@ -96,12 +85,14 @@ def _check_report(report: dict[str, Any], checkpoint: str, new_head: bool) -> No
     if mismatched - in_head:
         name = min(mismatched - in_head)
         raise ValueError(f"{checkpoint}: the shape of {name} is not the one that config.json describes.")
-    if missing - in_head:
-        raise lacking_weights(checkpoint, missing - in_head)
+    if lacking := missing - in_head:
+        raise ValueError(f"{checkpoint} lacks {len(lacking)} weight(s) that its config describes: {_list(lacking)}.")
 
     unused = sorted(name for name in report["unexpected_keys"] if not name.startswith(_HEAD_WEIGHTS))
     if unused:
-        listed = ", ".join(unused[:_MOST_LISTED_WEIGHTS])
-        if len(unused) > _MOST_LISTED_WEIGHTS:
-            listed += ", ..."
-        logger.warning(f"{checkpoint} has {len(unused)} weight(s) that this model does not use: {listed}.")
+        logger.warning(f"{checkpoint} has {len(unused)} weight(s) that this model does not use: {_list(unused)}.")
+
+
+def _list(names: Collection[str]) -> str:
+    listed = ", ".join(sorted(names)[:_MOST_LISTED_WEIGHTS])
+    return f"{listed}, ..." if len(names) > _MOST_LISTED_WEIGHTS else listed

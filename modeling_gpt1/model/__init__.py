@@ -1,6 +1,5 @@
-"""The model and its tokenizer. Start with `architecture_gpt1.py` or `tokenization_gpt1.py`.
+"""The model and its tokenizer in plain code. These three files are all the code that a checkpoint carries.
 
-These files are copied into each checkpoint, so they import only torch, transformers and each other.
-None is called `modeling_gpt1.py`: saved beside a user's script, that file would be imported in place of
-this package.
+They import only torch, transformers, what those bring, and each other. The package's classes extend them.
+None is called `modeling_gpt1.py`: saved beside a user's script, that file would be imported in place of the package.
 """

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from ..data.transformations import Transform
+from ..integration.models import RELEASED_MODEL
 from ..loading.models import Model
-from ..model.loading_gpt1 import RELEASED_MODEL
 from ..support.extras import import_extra
 from ..support.interface import subcommand
 from .served_model import ServedModel

@@ -5,25 +5,17 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
-from transformers.utils import find_adapter_config_file
 
 from ..inference.head import Head
-from ..loading.adapters import adapter_base
-from ..loading.exports import is_export
-from ..loading.models import Model, load_head, load_language_model
-from ..loading.names import is_name, locate
-from ..loading.pretrained import load_config, saved_head_class
-from ..model.tokenization_gpt1 import GPT1Tokenizer
-from ..support.files import read_json
+from ..integration.tokenizer import GPT1Tokenizer
+from ..loading.models import Model, kind_of, load_language_model
 from ..support.interface import refuse
 
 # These come from a user's input or machine, and are shown on the page. Any other error is a bug.
 _USER_ERRORS = (ValueError, OSError, FloatingPointError, MemoryError, torch.OutOfMemoryError)
-_HEADS_FOR_WORDS = ("GPT1ForTokenClassification", "GPT1ForQuestionAnswering")
 
 
 @dataclass(frozen=True)
@@ -42,18 +34,14 @@ class ServedModel:
     @classmethod
     def load(cls, source: Model, transform: str | None = None) -> "ServedModel":
         """Load a model with its task head if it has one, and otherwise as a language model."""
-        if not is_name(source) or is_export(locate(source)):
-            model, tokenizer = load_head(source)  # This opens an export or unpacks an object, of either kind.
-            has_head = not model.can_generate()
-            source = (model, tokenizer)
-        else:
-            has_head = _saved_with_head(locate(source))
-
-        if has_head:
+        kind = kind_of(source)
+        if kind in ("tagger", "span finder"):
+            raise ValueError(f"The model is a {kind}, which the page cannot show.")
+        if kind != "language model":
             head = Head.load(source, transform)
             return cls((head.model, head.tokenizer), head)
         refuse("does not apply to a language model", transform=transform)
-        return cls(load_language_model(source), head=None)
+        return cls(load_language_model(source, takes_exports=True), head=None)
 
     @contextmanager
     def answering(self) -> Iterator[list[str]]:
@@ -77,18 +65,3 @@ class _WarningList(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         self.messages.append(record.getMessage())
-
-
-def _saved_with_head(checkpoint: str) -> bool:
-    """Tell whether a checkpoint or an adapter is for classifying, scoring or choosing."""
-    if base := adapter_base(checkpoint):
-        adapter_config = read_json(Path(find_adapter_config_file(checkpoint)))
-        if task_type := adapter_config.get("task_type"):
-            return task_type != "CAUSAL_LM"
-        saves_head = "classifier" in (adapter_config.get("modules_to_save") or [])
-        return saves_head or _saved_with_head(base)
-
-    config = load_config(checkpoint)
-    if config.architectures and config.architectures[0] in _HEADS_FOR_WORDS:
-        raise ValueError(f"{checkpoint} is a {config.architectures[0]}, which the page cannot show.")
-    return saved_head_class(config) is not None

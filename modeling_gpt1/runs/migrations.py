@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from ..data.splitting import draw_held_out
+from ..data.task_data import TaskData
+from ..integration.migrations import FORMAT, FORMAT_1_CODE
 from ..support.outputs import OutputFolder
-
-FORMAT = 4
 
 # The earlier formats recorded some of these settings only if they were used.
 _OPTIONAL_SETTINGS = {
@@ -31,85 +32,51 @@ _POSSIBLY_IDLE_ARGUMENTS = (
     "greater_is_better",
 )
 
-_FORMAT_1_CODE = (
-    "auto_gpt1.py",
-    "backbone.py",
-    "causal_lm.py",
-    "config.py",
-    "cpu.py",
-    "heads.py",
-    "lm_head.py",
-    "lstm.py",
-    "packing.py",
-    "positions.py",
-    "pretrained.py",
-    "released.py",
-    "standalone.py",
-    "text_rules.py",
-    "tokenizer.py",
-)
-
 
 def migrate_record(record: dict[str, Any]) -> None:
     """Give a record of any format today's shape, in place.
 
-    What its release did differently becomes the record's `rules`. The run keeps them when its record is written again.
+    What its release chose where today's would choose otherwise becomes the record's `defaults`.
     """
-    record.setdefault("rules", {})
     record.setdefault("flags", {})
+    rules = record.pop("rules", {})  # Format 4 noted here how a run from before it went on.
+    defaults = record.setdefault("defaults", dict(rules.get("default_arguments", {})))
+    settings = record["settings"]
+    if record["format"] < 4 or rules.get("default_recipe"):
+        defaults["recipe"] = "paper"
+        is_before_format_3 = record["format"] < 3 or rules.get("split_covers_every_class") is False
+        record["split_format"] = 2 if is_before_format_3 else 3
+
     if record["format"] < 4:
-        _migrate_from_before_format_4(record)
+        settings.pop("token_types", None)  # It was recorded, but decides nothing about a run.
+        for name in _OPTIONAL_SETTINGS.get(record["kind"], ()):
+            settings.setdefault(name, None)
+        defaults["warmup_steps"] = settings["warmup_steps"]  # It was not shortened for a short run.
+        if settings["max_steps"] > 0:
+            # --num_train_epochs is now refused beside --max_steps, so the run must resume without it.
+            defaults["num_train_epochs"] = settings["num_train_epochs"]
+
     if record["format"] < 3:
-        _migrate_from_before_format_3(record)
+        defaults |= {name: settings[name] for name in _POSSIBLY_IDLE_ARGUMENTS}
+        if record["kind"] == "finetune":  # --eval_steps and --save_steps did not imply their strategies.
+            defaults |= {name: settings[name] for name in ("eval_strategy", "eval_steps")}
+            if settings["eval_strategy"] == "epoch" and settings["load_best_model_at_end"]:
+                defaults["save_strategy"] = "epoch"
     record["format"] = FORMAT
 
 
-def _migrate_from_before_format_4(record: dict[str, Any]) -> None:
-    settings = record["settings"]
-    settings.pop("token_types", None)  # It was recorded, but decides nothing about a run.
-    for name in _OPTIONAL_SETTINGS.get(record["kind"], ()):
-        settings.setdefault(name, None)
-
-    # The warm-up was not shortened for a short run.
-    default_arguments = {"warmup_steps": settings["warmup_steps"]}
-    if settings["max_steps"] > 0:
-        # --num_train_epochs is now refused beside --max_steps, so the run must resume without it.
-        default_arguments["num_train_epochs"] = settings["num_train_epochs"]
-
-    record["rules"].update(
-        default_recipe="paper",
-        default_arguments=default_arguments,
-        labels=list(settings.get("id2label", {}).values()),
-        split_groups_repeats=False,
-        keeps_checkpoints=True,
-    )
-
-
-def _migrate_from_before_format_3(record: dict[str, Any]) -> None:
-    settings = record["settings"]
-    default_arguments = record["rules"]["default_arguments"]
-    for name in _POSSIBLY_IDLE_ARGUMENTS:
-        default_arguments[name] = settings[name]
-
-    ignored_flags = []
-    if record["kind"] == "finetune":
-        # --eval_steps and --save_steps did not imply their strategies.
-        default_arguments["eval_strategy"] = settings["eval_strategy"]
-        default_arguments["eval_steps"] = settings["eval_steps"]
-        if settings["eval_strategy"] != "steps":
-            ignored_flags.append("eval_steps")
-        if settings["eval_strategy"] == "epoch" and settings["load_best_model_at_end"]:
-            default_arguments["save_strategy"] = "epoch"
-            ignored_flags.append("save_steps")
-        if record["transform"] == "classification":
-            ignored_flags.append("text_pair_column")
-
-    record["rules"].update(
-        ignored_flags=ignored_flags,
-        split_covers_every_class=False,
-        split_follows_data_seed=False,
-        allows_any_accelerator_config=True,
-    )
+def recorded_held_out(record: dict[str, Any], data: TaskData, seed: int) -> list[int]:
+    """Return the rows that a run holds out. Before format 5 they were not recorded, so they are drawn again."""
+    held_out = record.get("held_out")
+    if held_out and max(held_out) < len(data.splits["train"]):  # Otherwise these are other rows, and will be refused.
+        return held_out
+    texts, classes = data.strata()
+    split_format = record.get("split_format", 4)
+    if split_format < 3:
+        seed = record["settings"]["seed"]
+    # Before format 4, rows with the same text were drawn one by one.
+    keys = texts if split_format == 4 else range(len(texts))
+    return draw_held_out(keys, classes, seed, covers_every_class=split_format >= 3)
 
 
 def adopt_run_files(folder: OutputFolder, patterns: list[str]) -> None:
@@ -128,4 +95,4 @@ def adopt_reports(folder: OutputFolder, names: list[str]) -> None:
 def outdated_checkpoint_files(checkpoint: Path) -> tuple[str, ...]:
     """Return the names of the files that an earlier release wrote into this checkpoint, and today's does not."""
     is_format_1 = (checkpoint / "text_rules.py").exists()
-    return _FORMAT_1_CODE if is_format_1 else ()
+    return FORMAT_1_CODE if is_format_1 else ()

@@ -6,7 +6,8 @@ A record has these keys:
 - `base_model`, `dataset` and the like, which the model card shows.
 - `settings`: all that decides the weights, with digests of the data and of the starting weights.
 - `flags`: the other flags that the user gave. They may change when the run resumes.
-- `rules`: the fields of `Rules`.
+- `held_out`: the indices of the training rows that validate the run, if it has no split of its own for that.
+- `defaults`: the flags that an earlier release filled in otherwise than today's would.
 - `earlier_setups`, if the run has changed its hardware.
 """
 
@@ -67,6 +68,11 @@ def find_earlier_run(
         if record is not None:
             return record
     return None
+
+
+def defaults_of(record: Record | None) -> dict[str, Any]:
+    """Return what a run that goes on takes for the flags that the user leaves out. A new run has none."""
+    return {} if record is None else record["defaults"]
 
 
 def find_differences(earlier: Record, current: Record, ignored: Iterable[str] = ()) -> list[str]:

@@ -70,15 +70,14 @@ def no_library_bars() -> Iterator[None]:
 
 
 @contextmanager
-def not_logging(logger_name: str, *phrases: str) -> Iterator[None]:
-    """Drop a logger's messages that hold one of these phrases."""
+def no_warnings_from(*logger_names: str) -> Iterator[None]:
+    """Drop what some loggers say short of an error, for a caller that reports those matters itself."""
 
-    def is_wanted(record: logging.LogRecord) -> bool:
-        return not any(phrase in str(record.msg) for phrase in phrases)
+    def is_error(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.ERROR
 
-    logger = logging.getLogger(logger_name)
-    logger.addFilter(is_wanted)
-    try:
+    with ExitStack() as restore:
+        for logger in map(logging.getLogger, logger_names):
+            logger.addFilter(is_error)
+            restore.callback(logger.removeFilter, is_error)
         yield
-    finally:
-        logger.removeFilter(is_wanted)

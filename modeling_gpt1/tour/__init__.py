@@ -8,11 +8,11 @@ from typing import Any
 from transformers import pipeline
 
 from ..inference.generation import generate
+from ..integration.models import RELEASED_MODEL
 from ..loading.models import Model, as_checkpoint
-from ..model.loading_gpt1 import RELEASED_MODEL
 from ..support.interface import PathLike, subcommand
 from ..support.outputs import output_path
-from ..training.finetuning import finetune
+from ..training.finetuning.finetune import finetune
 
 logger = logging.getLogger(__name__)
 

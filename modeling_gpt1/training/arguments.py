@@ -107,6 +107,11 @@ class _PaperArguments(TrainingArguments):
             self.total_batch_size = self._default_batch_size()
         self._split_batch(max_per_device=self.total_batch_size)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "total_batch_size" and "_max_per_device" in vars(self):  # As `hyperparameter_search` sets it.
+            self._split_batch(self._max_per_device)
+
     @property
     def n_gpu(self) -> int:
         """Use one GPU per process. Trainer's `DataParallel` would drop mixed precision."""
@@ -177,6 +182,7 @@ class _PaperArguments(TrainingArguments):
 
     def _split_batch(self, max_per_device: int) -> None:
         """Set the per-device batch size and the accumulation steps, except where the user has."""
+        self._max_per_device = max_per_device
         per_device, accumulation_steps = self._given_batch
         self.per_device_train_batch_size, self.gradient_accumulation_steps = split_batch(
             self._batch_size,

@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ..model.configuration_gpt1 import GPT1Config
-from ..model.tokenization_gpt1 import TASK_TOKENS, GPT1Tokenizer
+from ..integration.config import GPT1Config
+from ..integration.tokenizer import GPT1Tokenizer
+from ..model.tokenization_gpt1 import TASK_TOKENS
 from ..support.files import read_json
 
 _CONFIG_FOLDER = Path(__file__).parents[1] / "configs"
@@ -40,16 +41,21 @@ def new_config(config: str | os.PathLike[str], tokenizer: GPT1Tokenizer) -> GPT1
 
 
 def check_vocabulary(config: GPT1Config, tokenizer: GPT1Tokenizer) -> None:
-    """Raise unless the config has the tokenizer's vocabulary size and special tokens."""
+    """Raise unless the config has room for the tokenizer's vocabulary, and has its special tokens."""
+    if config.vocab_size < len(tokenizer):
+        raise ValueError(
+            f"The model's vocabulary does not fit the tokenizer: vocab_size is {config.vocab_size}, and the tokenizer "
+            f"has {len(tokenizer)} tokens. Call model.resize_token_embeddings(len(tokenizer)), or use its tokenizer."
+        )
     for name, expected in _vocabulary_settings(tokenizer).items():
-        if name == "pad_token_id":  # Padding is masked, so any token may stand for it.
+        if name in ("vocab_size", "pad_token_id"):  # Padding is masked, so any token may stand for it.
             continue
         actual = getattr(config, name)
         accepted = actual if isinstance(actual, list) else [actual]  # Trainer may list several EOS tokens.
         if expected not in accepted:
             raise ValueError(
                 f"The config's vocabulary does not fit the tokenizer: {name} is {actual} in the config "
-                f"and {expected} in the tokenizer. Leave it out of the config, or use the matching tokenizer."
+                f"and {expected} in the tokenizer. Correct config.json, or use the matching tokenizer."
             )
 
 

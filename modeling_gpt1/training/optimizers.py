@@ -9,7 +9,7 @@ from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from transformers import TrainingArguments, get_scheduler
 
-from ..model.kernels_gpt1 import linear
+from ..fast.kernels import linear
 from .arguments import FastArguments
 from .devices import gpu_has_bf16
 

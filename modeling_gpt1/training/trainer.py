@@ -1,13 +1,16 @@
 """`GPT1Trainer`: the stock `Trainer`, except where that would drop the auxiliary loss or a fast path."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..model.architecture_gpt1 import GPT1ForSequenceClassification, GPT1TaskModel
-from ..model.loss_gpt1 import IGNORED
+from ..fast.loss import IGNORED
+from ..fast.plainness import is_plain
+from ..integration.models import GPT1ForSequenceClassification, GPT1TaskModel
 from .arguments import FastArguments
 from .optimizers import make_muon
 from .replay import ReplayingTrainer
@@ -19,7 +22,7 @@ class GPT1Trainer(ReplayingTrainer):
 
     - A task head keeps its auxiliary loss under `label_smoothing_factor` and `compute_loss_func`.
     - Label smoothing applies to training only, so `eval_loss` is the true loss.
-    - A task head is evaluated on packed rows, unless its config has `packing=False`.
+    - `evaluate` and `predict` take every row, in order, whatever the settings for training batches.
     - On a GPU with CUDA, a task head's steps are replayed from CUDA graphs, unless `args.cuda_graphs` is False.
     - With `FastArguments`, the optimizer is `Muon`.
     - Under FSDP, `save_model` always writes an ordinary model.
@@ -47,6 +50,9 @@ class GPT1Trainer(ReplayingTrainer):
         if self.is_fsdp_enabled and torch.is_tensor(count) and count.is_floating_point():
             kwargs["num_items_in_batch"] = count.round().long()  # FSDP would cast a float to half precision.
 
+        if self.args.torch_compile and self._can_pack():
+            inputs = {"packing": True, **inputs}  # A compiled head would not break its graph to pack unasked.
+
         trains_with_custom_loss = model.training and self.compute_loss_func is not None
         if not (trains_with_custom_loss and self._contains(GPT1TaskModel)):
             return super().compute_loss(model, inputs, return_outputs, **kwargs)
@@ -59,10 +65,24 @@ class GPT1Trainer(ReplayingTrainer):
             loss = loss + outputs["loss"].mean() / self.current_gradient_accumulation_steps
         return (loss, outputs) if return_outputs else loss
 
-    def prediction_step(self, model: nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
-        if self._contains(GPT1TaskModel) and self.model.config.packing is None:
-            inputs = {"packing": True, **inputs}
-        return super().prediction_step(model, inputs, *args, **kwargs)
+    def get_eval_dataloader(self, *args: Any, **kwargs: Any) -> Any:
+        with self._every_row_in_order():
+            return super().get_eval_dataloader(*args, **kwargs)
+
+    def get_test_dataloader(self, *args: Any, **kwargs: Any) -> Any:
+        with self._every_row_in_order():
+            return super().get_test_dataloader(*args, **kwargs)
+
+    @contextmanager
+    def _every_row_in_order(self) -> Iterator[None]:
+        """Set aside the settings for training batches that Trainer would apply to the other batches too."""
+        args = self.args
+        training_settings = (args.dataloader_drop_last, args.train_sampling_strategy)
+        args.dataloader_drop_last, args.train_sampling_strategy = (False, "sequential")
+        try:
+            yield
+        finally:
+            args.dataloader_drop_last, args.train_sampling_strategy = training_settings
 
     def _smoothed_loss(
         self,
@@ -92,6 +112,10 @@ class GPT1Trainer(ReplayingTrainer):
         smoothing = self.args.label_smoothing_factor if self.model.training else 0.0
         loss = (1 - smoothing) * label_loss + smoothing * uniform_loss
         return average_over_batch(loss, is_labelled.sum(), num_items_in_batch)
+
+    def _can_pack(self) -> bool:
+        is_allowed = self._contains(GPT1TaskModel) and self.model.config.packing is None
+        return is_allowed and is_plain(self.model.get_decoder(), allows_lora=True)
 
     def _is_regression(self) -> bool:
         config = self.model.config

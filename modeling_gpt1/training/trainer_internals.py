@@ -1,12 +1,12 @@
 """Works around the faults of `Trainer` for which it has no public hook.
 
-Whatever relies on Trainer's private methods or on the wording of its log belongs in this file.
+Whatever relies on Trainer's private methods belongs in this file.
 tests/training/test_trainer_internals.py fails when a release of transformers changes one of them.
 """
 
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -14,30 +14,11 @@ import torch
 from torch import Tensor, nn
 from transformers import Trainer, TrainerCallback
 
-from ..support.quiet import not_logging
-
-# It is the token embedding, and a checkpoint stores it under that name only.
-_TIED_WEIGHT = "lm_head.weight"
-
-# Trainer's warnings that a resumed run's folder has moved, and that its intervals have changed, by logger.
-RESUME_WARNINGS = {
-    "transformers.trainer": "recorded in the resumed state does not exist",
-    "transformers.trainer_utils": "do not match the ones in the `trainer_state",
-}
-
-
-@contextmanager
-def without_resume_warnings() -> Iterator[None]:
-    """Silence `RESUME_WARNINGS`, for a caller that corrects the resumed state itself."""
-    with (
-        not_logging("transformers.trainer", RESUME_WARNINGS["transformers.trainer"]),
-        not_logging("transformers.trainer_utils", RESUME_WARNINGS["transformers.trainer_utils"]),
-    ):
-        yield
+from ..support.quiet import no_warnings_from
 
 
 class PatchedTrainer(Trainer):
-    """Saves and resumes a model with tied weights correctly, on any hardware and under any sharding."""
+    """Saves and resumes a model correctly, on any hardware and under any sharding."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -47,6 +28,16 @@ class PatchedTrainer(Trainer):
     def add_callback_first(self, callback: TrainerCallback) -> None:
         """Add a callback that runs before all others, including those that report to trackers."""
         self.callback_handler.callbacks.insert(0, callback)
+
+    def resume_quietly(self, checkpoint: Path) -> Any:
+        """Train on from a checkpoint, without Trainer's warnings that its folder or its intervals have changed.
+
+        They are held back until training begins, for a caller that corrects the resumed state itself.
+        """
+        with ExitStack() as quiet:
+            quiet.enter_context(no_warnings_from("transformers.trainer", "transformers.trainer_utils"))
+            self.add_callback(_OnTrainBegin(quiet.close))
+            return self.train(resume_from_checkpoint=str(checkpoint))
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """Save an ordinary model. With FSDP's sharded state dicts, Trainer would write nothing."""
@@ -80,18 +71,6 @@ class PatchedTrainer(Trainer):
         holder.grad = gradient
         return self.accelerator.clip_grad_norm_([holder], self.args.max_grad_norm)
 
-    def _save(self, output_dir: str | None = None, state_dict: dict[str, Tensor] | None = None) -> None:
-        """Store the tied weight once. Gathering the shards makes a second copy of it."""
-        if state_dict and self.model.config.tie_word_embeddings:
-            state_dict.pop(_TIED_WEIGHT, None)
-        super()._save(output_dir, state_dict)
-
-    def _issue_warnings_after_load(self, load_result: Any) -> None:
-        """Do not report the tied weight as missing from a checkpoint."""
-        if _TIED_WEIGHT in load_result.missing_keys and self.model.config.tie_word_embeddings:
-            load_result.missing_keys.remove(_TIED_WEIGHT)
-        super()._issue_warnings_after_load(load_result)
-
     def _load_scaler(self, checkpoint: str | None) -> None:
         """Let a run that began in fp16 resume in another precision, which has no gradient scaler."""
         if self.accelerator.scaler is not None:
@@ -105,6 +84,14 @@ class PatchedTrainer(Trainer):
         shards = Path(checkpoint, "optimizer_0")
         if shards.is_dir():
             _load_sharded_optimizer(self.model, self.optimizer.optimizer, shards)
+
+
+class _OnTrainBegin(TrainerCallback):
+    def __init__(self, call: Callable[[], None]) -> None:
+        self.call = call
+
+    def on_train_begin(self, *args: Any, **kwargs: Any) -> None:
+        self.call()
 
 
 def _saves_full_state_dict(trainer: Trainer) -> bool:

@@ -17,7 +17,7 @@ from modeling_gpt1.cli.flags import flags_of
 from modeling_gpt1.cli.help import SECTION_OF_OPTION_CLASS
 from modeling_gpt1.cli.main import main
 from modeling_gpt1.cli.parsing import parse
-from modeling_gpt1.training import plots
+from modeling_gpt1.training.running import plots
 
 from ..tiny import read_json, weights
 

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+import modeling_gpt1
+
 from ..tiny import ROOT, assert_same_weights
 
 
@@ -19,6 +21,7 @@ def run_example(name, flags, monkeypatch):
 )
 def test_a_fine_tuning_example_ends_as_the_command_does(example, task, gpt1, base, data_dir, tmp_path, monkeypatch):
     flags = {"task": task, "model": base, "data_dir": data_dir, "use_cpu": "true", "total_batch_size": 8}
+    flags |= {"max_train_samples": 12, "max_eval_samples": 4, "lm_loss_weight": 0.25}
     run_example(example, flags | {"output_dir": tmp_path / "example"}, monkeypatch)
     gpt1("finetune", **flags, output_dir=tmp_path / "command")
     assert_same_weights(tmp_path / "example", tmp_path / "command")
@@ -29,3 +32,10 @@ def test_the_pre_training_example_ends_as_the_command_does(gpt1, base, book, con
     run_example("pretraining", flags | {"output_dir": tmp_path / "example"}, monkeypatch)
     gpt1("pretrain", **flags, output_dir=tmp_path / "command")
     assert_same_weights(tmp_path / "example", tmp_path / "command")
+
+
+def test_zero_shot_draws_the_curve_of_the_pre_training_example(base, book, configs, data_dir, tmp_path, monkeypatch):
+    flags = {"corpus": book, "tokenizer": base, "config": configs["plain"], "use_cpu": "true", "max_steps": 2}
+    run_example("pretraining", flags | {"save_steps": 1, "output_dir": tmp_path / "example"}, monkeypatch)
+    rows = modeling_gpt1.zero_shot(tmp_path / "example", task=["sst2"], data_dir=data_dir)
+    assert [row["updates"] for row in rows] == [1, 2]

@@ -2,6 +2,7 @@ import pytest
 from datasets import ClassLabel, Dataset, DatasetDict
 
 from modeling_gpt1.data.columns import ColumnOptions
+from modeling_gpt1.data.splitting import draw_held_out
 from modeling_gpt1.data.tables import TableOptions, readers
 from modeling_gpt1.data.transformations import TRANSFORMATIONS
 from modeling_gpt1.data.user_data import load_user_data
@@ -91,11 +92,15 @@ def test_a_fault_is_reported_with_its_file_and_row(load, transform, rows, valida
         load(transform, rows, validation, skip_empty=False)
 
 
+def split(data, seed):
+    return data.hold_out(draw_held_out(*data.strata(), seed)).splits
+
+
 def test_the_held_out_split_is_seeded_and_leaves_every_class_to_training(tmp_path):
     rows = [["text", "label"], *([f"text {i}", "xy"[i % 2]] for i in range(39)), ["the only one", "z"]]
     files = {"train": str(write_csv(tmp_path / "t.csv", rows))}
     first, again, other = (
-        load_user_data(CLASSIFICATION, files, TableOptions(), ColumnOptions()).hold_out(s).splits for s in (1, 1, 2)
+        split(load_user_data(CLASSIFICATION, files, TableOptions(), ColumnOptions()), s) for s in (1, 1, 2)
     )
     assert first["validation"][:] == again["validation"][:] != other["validation"][:]
     assert sorted(first["validation"]["label"]) == [0, 0, 1, 1]
@@ -164,7 +169,7 @@ def test_a_pair_that_could_be_either_asks_for_the_transformation(load):
 @pytest.mark.parametrize("seed", range(5))
 def test_the_rows_of_one_text_are_held_out_together(seed):
     rows = [{"text": text, "label": n % 2} for n in range(30) for text in (f"a {n}", f"a {n}", f" A  {n}")]
-    splits = load_user_data(None, {"train": rows}, TableOptions(), ColumnOptions()).hold_out(seed).splits
+    splits = split(load_user_data(None, {"train": rows}, TableOptions(), ColumnOptions()), seed)
     trained, held_out = ({text.split()[1] for text in splits[name]["text"]} for name in ("train", "validation"))
     assert (len(held_out), len(splits["validation"])) == (3, 9)
     assert not trained & held_out

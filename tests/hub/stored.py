@@ -50,10 +50,10 @@ def outputs(folder):
     }
 
 
-def assert_expected_outputs(folder, stored, kind):
+def assert_expected_outputs(folder, stored, kind, tolerance=1e-4):
     """Check a checkpoint against what the set `stored` expects of `kind`."""
     expected = read_json(stored / "expected.json")[kind]
-    expected["values"] = pytest.approx(expected["values"], abs=1e-4)
+    expected["values"] = pytest.approx(expected["values"], abs=tolerance)
     assert outputs(folder) == expected
 
 

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import torch
 import transformers
+from transformers.conversion_mapping import get_checkpoint_conversion_mapping
 
 HEADS = ("CausalLM", "SequenceClassification", "MultipleChoice", "TokenClassification", "QuestionAnswering")
 AUTO_CLASSES = ("AutoModel", *(f"AutoModelFor{head}" for head in HEADS))
+LABELS = {"AutoModelForCausalLM": None, "AutoModelForSequenceClassification": [0, 1], "AutoModelForMultipleChoice": [1]}
 
 
 def outputs(source, **trust):
@@ -22,6 +24,10 @@ def outputs(source, **trust):
         if "MultipleChoice" in name:
             inputs = {key: values[None] for key, values in batch.items()}
         results[name] = model(**inputs)[0].detach()
+        if name in LABELS:
+            labels = torch.tensor(LABELS[name]) if LABELS[name] else batch["input_ids"]
+            loss = model.train()(**inputs, labels=labels).loss
+            results[f"{name} training"] = (loss.detach(), torch.autograd.grad(loss, list(model.parameters())))
         if model.can_generate():
             results["text"] = model.generate(**batch, max_new_tokens=3)
     (result,) = transformers.pipeline("text-classification", source, **trust)("The cat sat.")
@@ -38,4 +44,8 @@ if __name__ == "__main__":
     for auto in (transformers.AutoModelForSequenceClassification, transformers.AutoTokenizer):
         auto.from_pretrained(source, trust_remote_code=True).save_pretrained(out / "again")
     results["again"] = outputs(str(out / "again"), trust_remote_code=True)
+    assert "gpt1" not in getattr(
+        sys.modules.get("peft.utils"), "TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING", ()
+    )
+    assert get_checkpoint_conversion_mapping("gpt1") is None
     torch.save(results, out / "results.pt")

@@ -104,3 +104,12 @@ def test_the_snippet_follows_a_new_transformation(gpt1, hub, base, framing, tmp_
     card = hub.repos["user/tiny"].files()["README.md"].decode()
     assert shown in card
     exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1], {})
+
+
+def test_the_card_names_its_sources_and_gives_the_baselines_and_a_way_to_pin(classifier):
+    card = re.sub(" +", " ", make_card(classifier, "user/tiny"))
+    results = read_json(classifier / "all_results.json")
+    names = ("eval_macro_f1", "eval_macro_f1_stderr", "eval_tfidf_macro_f1", "eval_majority_macro_f1")
+    row = " | ".join(str(round(results[name], 4)) for name in names)
+    for part in ("`modeling_gpt1`", "Generative Pre-Training", f"| macro_f1 | {row} |", 'revision="COMMIT"'):
+        assert part in card

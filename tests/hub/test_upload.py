@@ -13,14 +13,14 @@ from transformers import (
 )
 
 import modeling_gpt1
-from modeling_gpt1.model.saving_gpt1 import MODEL_CODE, TOKENIZER_CODE, code_files
+from modeling_gpt1.integration.saving import MODEL_CODE, TOKENIZER_CODE, code_files
 from modeling_gpt1.training import GPT1Trainer
 
 from ..tiny import tickets, weights, write_csv
 from .server import TOKEN
 
 REPO = "user/tiny"
-CODE = {path.name for path in code_files(MODEL_CODE) + code_files(TOKENIZER_CODE)}
+CODE = {path.name for path in code_files(MODEL_CODE) | code_files(TOKENIZER_CODE)}
 OWN_FILES = CODE | {"README.md", "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"}
 
 

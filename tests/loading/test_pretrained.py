@@ -7,9 +7,10 @@ import shutil
 import pytest
 
 from modeling_gpt1 import GPT1ForCausalLM, GPT1ForSequenceClassification, generate, predict
+from modeling_gpt1.data.corpus.vocabulary import train_tokenizer
 from modeling_gpt1.loading.pretrained import has_tokenizer, load_weights
 
-from ..tiny import read_json
+from ..tiny import read_json, sentences
 
 
 @pytest.fixture
@@ -69,3 +70,10 @@ def test_a_missing_tokenizer_is_named(copy):
     assert not has_tokenizer(str(copy))
     with pytest.raises(FileNotFoundError, match=r"has no tokenizer\.json"):
         generate(model=copy)
+
+
+def test_a_model_from_a_subfolder_gets_the_tokenizer_beside_it(classifier, tmp_path):
+    shutil.copytree(classifier, tmp_path / "best")
+    train_tokenizer(sentences(20, seed=1), merges=5).save_pretrained(tmp_path)
+    model = GPT1ForSequenceClassification.from_pretrained(tmp_path, subfolder="best")
+    assert predict(model, sentences(5)).equals(predict(classifier, sentences(5)))

@@ -7,6 +7,7 @@ from modeling_gpt1.support.files import write_json
 
 from ..tiny import PAD, VOCAB, make, pad
 
+pytestmark = pytest.mark.twins
 ROWS = [[3, 9, 4], [7, 1, 8, 2, 6, 5, 11, 12]]
 KINDS = [{"attn_implementation": "eager"}, {"attn_implementation": "sdpa"}, {"lstm_size": 24}]
 every_kind = pytest.mark.parametrize("kind", KINDS, ids=["eager", "sdpa", "lstm"])
@@ -113,10 +114,15 @@ def test_a_config_with_heads_that_do_not_divide_the_width_is_refused():
         GPT1Config(hidden_size=10, num_attention_heads=3)
 
 
-def test_gpt2s_settings_mean_the_same_or_are_refused(tmp_path):
+def test_gpt2s_settings_mean_the_same_or_are_refused():
     config = GPT1Config(n_embd=16, n_head=2, n_inner=None, resid_pdrop=0.3, activation_function="gelu_new")
     assert (config.hidden_size, config.intermediate_size, config.residual_dropout) == (16, 64, 0.3)
     with pytest.raises(ValueError, match="activation_function"):
         GPT1Config(activation_function="relu")
+
+
+@pytest.mark.package_only
+def test_format_1s_idle_settings_stay_idle(tmp_path):
+    config = GPT1Config(hidden_size=16, num_attention_heads=2)
     write_json(tmp_path / "config.json", config.to_diff_dict() | {"n_embd": 32, "activation_function": "relu"})
     assert GPT1Config.from_pretrained(tmp_path).hidden_size == 16  # as format 1 built it

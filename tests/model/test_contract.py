@@ -18,6 +18,7 @@ from modeling_gpt1 import (
 
 from ..tiny import VOCAB, inputs, make
 
+pytestmark = pytest.mark.twins
 TIED = [GPT1ForCausalLM, GPT1ForSequenceClassification, GPT1ForMultipleChoice]
 WITH_LOSS = [*TIED, GPT1ForTokenClassification, GPT1ForQuestionAnswering]
 every_tied = pytest.mark.parametrize("model_class", TIED)

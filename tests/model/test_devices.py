@@ -18,8 +18,8 @@ from modeling_gpt1 import (
     GPT1ForSequenceClassification,
     GPT1ForTokenClassification,
 )
+from modeling_gpt1.fast import loss as fast_loss
 from modeling_gpt1.inference.scoring import score
-from modeling_gpt1.model import loss_gpt1
 
 from ..tiny import DELIM, EXTRACT, START, make, pad
 from .stand_ins import FakeGPUs, play_data_parallel, play_flash_attention
@@ -92,11 +92,11 @@ def test_a_forward_pass_waits_for_the_gpu_once_at_most(head, training, padding):
 
 
 def test_the_loss_multiplies_by_a_padded_vocabulary_on_a_gpu(monkeypatch):
-    monkeypatch.setattr(loss_gpt1, "_GPU_CHUNK_TOKENS", 16)
+    monkeypatch.setattr(fast_loss, "_GPU_CHUNK_TOKENS", 16)
     model, batch = build("language", vocab_size=128 + 64 + 34).train(), labelled("language")
     batch["labels"][:, 1] = torch.tensor([127, 128, 192, 225])
     expected, widths = with_gradients(model, model(**batch).loss), set()
-    monkeypatch.setattr(loss_gpt1, "linear", lambda x, weight: widths.update(weight.shape) or F.linear(x, weight))
+    monkeypatch.setattr(fast_loss, "linear", lambda x, weight: widths.update(weight.shape) or F.linear(x, weight))
     with FakeGPUs():
         loss = model.to("cuda:0")(**on_gpu(batch), skip_logits=True).loss
     assert {width for width in widths if width > 16} == {256}
@@ -197,9 +197,9 @@ def one_process_group():
 @pytest.mark.parametrize("head", ["language without logits", "choices"])
 @pytest.mark.usefixtures("one_process_group")
 def test_fsdps_mixed_precision_leaves_the_token_weights_in_fp32(head, monkeypatch):
-    seen, apply = [], loss_gpt1._ChunkedLoss.apply
-    monkeypatch.setattr(loss_gpt1._ChunkedLoss, "apply", lambda *args: seen.append(args) or apply(*args))
-    model, batch = build(head).train(), labelled(head)
+    seen, apply = [], fast_loss._ChunkedLoss.apply
+    monkeypatch.setattr(fast_loss._ChunkedLoss, "apply", lambda *args: seen.append(args) or apply(*args))
+    model, batch = build(head, packing=False).train(), labelled(head)
     count = {"num_items_in_batch": torch.tensor(22.0)} if head != "choices" else {}  # a float, as Trainer's is
     model(**batch, **count)
     mesh = distributed.device_mesh.init_device_mesh("cpu", (1,))

@@ -8,9 +8,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from modeling_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice
-from modeling_gpt1.model import devices_gpt1 as devices
-from modeling_gpt1.model import kernels_gpt1 as kernels
-from modeling_gpt1.model import loss_gpt1 as loss
+from modeling_gpt1.fast import devices, kernels, loss
 
 from ..tiny import make, pad
 

@@ -10,6 +10,7 @@ from modeling_gpt1 import GPT1ForMultipleChoice, GPT1ForSequenceClassification
 
 from ..tiny import EXTRACT, START, make, pad, sentences
 
+pytestmark = pytest.mark.twins
 BARE = [[1, 2, 3], [], [START, 4], [5, EXTRACT], [START, 6, 7, 8, EXTRACT]]
 FRAMED = [[START, *words, EXTRACT] for words in ([1, 2, 3], [], [4], [5], [6, 7, 8])]
 
@@ -57,12 +58,13 @@ def test_a_text_that_fills_the_context_gives_up_its_last_words_and_a_longer_one_
         model(**pad([words]))
 
 
-def test_states_and_attentions_line_up_with_the_given_tokens():
+def test_states_line_up_with_the_given_tokens_and_attentions_are_whole():
     model = make(GPT1ForSequenceClassification, attn_implementation="eager")
     wanted = {"output_hidden_states": True, "output_attentions": True}
     bare, framed = model(**pad(BARE[:1]), **wanted), model(**pad(FRAMED[:1]), **wanted)
     assert_close(bare.hidden_states[-1], framed.hidden_states[-1][:, 1:-1])
-    assert_close(bare.attentions[0], framed.attentions[0][..., 1:-1, 1:-1])
+    assert_close(bare.attentions[0], framed.attentions[0])
+    assert_close(bare.attentions[0].sum(dim=-1), torch.ones(1, 2, 5))
 
 
 def test_rows_that_a_cache_fixes_get_a_warning(warned):

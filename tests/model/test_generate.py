@@ -6,6 +6,7 @@ from modeling_gpt1 import GPT1ForCausalLM
 
 from ..tiny import PAD, START, make, pad
 
+pytestmark = pytest.mark.twins
 PROMPTS = [[3, 4], [5, 6, 7, 8, 9], [10]]
 NEW_TOKENS = 4
 
@@ -86,15 +87,20 @@ def test_right_padding_after_a_cached_beginning():
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
-def test_an_empty_prompt_continues_as_no_input_does(side, language_model, tokenizer):
+def test_an_empty_prompt_continues_as_no_input_does(side):
     model = make(GPT1ForCausalLM)
     expected = generate(model, {})
     assert expected[0, 0] == START
     assert torch.equal(generate(model, pad([[], [1, 2]], side))[:1, 1:], expected)
+
+
+@pytest.mark.package_only
+def test_a_batch_with_no_tokens_at_all_continues_too(language_model, tokenizer):
     assert torch.equal(generate(language_model, tokenizer("", return_tensors="pt")), generate(language_model, {}))
 
 
 @pytest.mark.parametrize("mode", MODES[:4], ids=str)
+@pytest.mark.package_only
 def test_each_text_of_a_batch_ends_when_it_fills_the_context(mode, warned):
     model = make(GPT1ForCausalLM)
     prompts = [[1, 2, 3] * 20, [4, 5] * 29]
@@ -111,6 +117,7 @@ def test_each_text_of_a_batch_ends_when_it_fills_the_context(mode, warned):
 
 
 @pytest.mark.parametrize("count", [3, 4, 5, 100])
+@pytest.mark.package_only
 def test_speculation_at_the_end_of_the_context_gives_the_greedy_tokens(count):
     model, ids = make(GPT1ForCausalLM), torch.tensor([[1, 2, 3] * 20])
     expected = model.generate(ids, max_new_tokens=count)
@@ -118,6 +125,7 @@ def test_speculation_at_the_end_of_the_context_gives_the_greedy_tokens(count):
         assert torch.equal(model.generate(ids, max_new_tokens=count, **mode)[:, : expected.shape[1]], expected)
 
 
+@pytest.mark.package_only
 def test_the_pipelines_default_length_fits_itself_to_a_long_prompt(base):
     (result,) = pipeline("text-generation", str(base))("the cat " * 25, suppress_tokens=None, eos_token_id=None)
     assert len(result["generated_text"]) > len("the cat " * 25)
@@ -139,6 +147,7 @@ def test_a_stop_string_ends_its_own_row_at_its_first_new_occurrence(language_mod
     assert other == tokenizer.decode(rows[1][: len(rows[0])])
 
 
+@pytest.mark.package_only
 def test_the_default_length_fits_the_context_after_embeddings():
     model, ids = make(GPT1ForCausalLM), torch.tensor([[1, 2, 3] * 20])
     output = model.generate(inputs_embeds=model.model.embed_tokens(ids), eos_token_id=None)

@@ -13,7 +13,7 @@ from benchmarks.contenders import PeerHead, collate
 from benchmarks.peers import gpt2_like
 from benchmarks.workloads import WORKLOADS
 from modeling_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1ForSequenceClassification
-from modeling_gpt1.model import devices_gpt1, kernels_gpt1, packing_gpt1, precision_gpt1
+from modeling_gpt1.fast import devices, kernels, packing, precision
 
 from ..tiny import DELIM, EXTRACT, START, inputs, make, pad
 
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.cpu
 
 @pytest.fixture
 def gpu_code(monkeypatch):
-    monkeypatch.setattr(devices_gpt1, "HOST_TYPE", "none")
+    monkeypatch.setattr(devices, "HOST_TYPE", "none")
 
 
 class Operations(TorchDispatchMode):
@@ -54,7 +54,7 @@ def test_casting_a_blocks_weights_together_equals_autocast(checkpointing, monkey
     batch = inputs(GPT1ForMultipleChoice, labelled=True)
     with Operations() as together:
         result = step(model, batch)
-    monkeypatch.setattr(precision_gpt1, "_cast_plain_layers", lambda *_: {})
+    monkeypatch.setattr(precision, "_trains_in_fp32", lambda *_: False)
     with Operations() as one_by_one:
         assert_close(result, step(model, batch), atol=0, rtol=0)
 
@@ -124,19 +124,19 @@ TASK_HEADS = [
 
 
 @pytest.mark.usefixtures("gpu_code")
-@pytest.mark.parametrize(("model_class", "settings"), [*TASK_HEADS, (GPT1ForMultipleChoice, {"lstm_size": 8})])
+@pytest.mark.parametrize(("model_class", "settings"), TASK_HEADS)
 @pytest.mark.parametrize("is_small", [True, False])
 def test_a_batch_has_the_results_of_padded_rows_whether_or_not_it_shares_rows(
     model_class, settings, is_small, monkeypatch
 ):
     if not is_small:
-        monkeypatch.setattr(packing_gpt1, "MAX_SMALL_BATCH_TOKENS", 0)
-    model = make(model_class, **settings).train()
+        monkeypatch.setattr(packing, "MAX_SMALL_BATCH_TOKENS", 0)
+    model = make(model_class, packing=True, **settings).train()
     batch = random_batch(model_class, count=20, longest=12)
     widths = []
     model.model.layers[0].register_forward_hook(lambda module, args, output: widths.append(output.shape[1]))
     assert_close(step(model, batch, None), step(model, batch | {"packing": False}, None), atol=2e-5, rtol=1e-4)
-    assert (widths[0] % packing_gpt1.MIN_ROW_WIDTH == 0) == is_small
+    assert (widths[0] % packing.MIN_ROW_WIDTH == 0) == is_small
 
 
 @pytest.mark.usefixtures("gpu_code")
@@ -196,4 +196,4 @@ def test_attention_on_mps_equals_sdpa(mask):
         "additive": {"attn_mask": is_real.float().log()},
     }[mask]
     expected = F.scaled_dot_product_attention(query, key, value, **options)
-    assert_close(kernels_gpt1.attention(query, key, value, dropout_p=1e-12, **options), expected)
+    assert_close(kernels.attention(query, key, value, dropout_p=1e-12, **options), expected)

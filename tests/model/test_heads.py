@@ -1,17 +1,20 @@
 """Each head against a plain twin that runs row by row and holds all the logits."""
 
 import random
+from contextlib import nullcontext
 
+import peft
 import pytest
 import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from modeling_gpt1 import GPT1ForMultipleChoice, GPT1ForSequenceClassification
-from modeling_gpt1.model.packing_gpt1 import Packing
+from modeling_gpt1 import GPT1ForMultipleChoice, GPT1ForQuestionAnswering, GPT1ForSequenceClassification
+from modeling_gpt1.fast.packing import pack
 
 from ..tiny import DELIM, EXTRACT, START, make, pad
 
+pytestmark = pytest.mark.twins
 LAYOUTS = [("left", True), ("left", False), ("right", True), ("right", False)]  # Padding side and packing.
 
 
@@ -115,34 +118,57 @@ def test_multiple_choice_equals_its_twin(seed, settings):
         assert_same_training(model, output.loss, expected)
 
 
+@pytest.mark.package_only
 @pytest.mark.parametrize("choices", [1, 2])
 def test_examples_of_very_different_lengths_attend_in_separate_groups(choices):
     model = make(GPT1ForMultipleChoice).train()
     examples = [[[START, *[1, 2] * n, answer, EXTRACT] for answer in range(choices)] for n in (1, 30, 2, 1)]
     batch = choices_batch(examples) | {"labels": torch.zeros(4, dtype=torch.long)}
-    packing = Packing(model.config, batch["attention_mask"].bool(), batch["input_ids"], model.device)
-    assert len(packing.groups) == 2
+    packing, _ = pack(model.config, batch["input_ids"], batch["attention_mask"].bool(), model.device)
+    assert len(packing.groups.shapes) == 2
     expected = with_gradients(model, model(**batch, packing=False).loss)
     assert_same_training(model, model(**batch, packing=True).loss, expected)
 
 
+def hook_a_block(model):
+    model.model.layers[1].register_forward_hook(lambda *_: None)
+
+
+def hook_every_module(model):
+    return torch.nn.modules.module.register_module_forward_hook(lambda *_: None)
+
+
+def ask_for_states(model):
+    model(torch.tensor([[[START, EXTRACT]]]), output_hidden_states=True)
+
+
+@pytest.mark.package_only
+@pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize(
-    ("training", "setting", "argument", "packed"),
+    ("change", "setting", "argument", "packed"),
     [
-        (True, None, None, True),
-        (False, None, None, False),
-        (True, False, None, False),
-        (False, True, None, True),
-        (True, True, False, False),
-        (False, False, True, True),
+        (None, None, None, True),
+        (ask_for_states, None, None, True),
+        (lambda model: model.gradient_checkpointing_enable(), None, None, True),
+        (lambda model: peft.get_peft_model(model, peft.LoraConfig()), None, None, True),
+        (lambda model: peft.get_peft_model(model, peft.IA3Config()), None, None, False),
+        (hook_a_block, None, None, False),
+        (hook_every_module, None, None, False),
+        (hook_a_block, True, None, True),
+        (None, False, None, False),
+        (None, True, False, False),
+        (None, False, True, True),
     ],
 )
-def test_packing_skips_padding_and_shared_contexts_in_training_or_on_request(training, setting, argument, packed):
-    model, seen = make(GPT1ForMultipleChoice, packing=setting).train(training), []
-    model.model.layers[0].mlp.register_forward_pre_hook(lambda _, args: seen.append(args[0].shape[:2]))
+def test_a_plain_model_skips_padding_and_shared_contexts(training, change, setting, argument, packed, monkeypatch):
+    model = make(GPT1ForMultipleChoice, packing=setting).train(training)
+    handle = change and change(model)
+    seen, gelu = [], F.gelu
+    monkeypatch.setattr(F, "gelu", lambda x, **options: seen.append(x.shape[:2]) or gelu(x, **options))
     examples = [[[START, 1, 2, 3, DELIM, answer, EXTRACT] for answer in (5, 6, 7)], [[START, 9, EXTRACT]]]
-    model(**choices_batch(examples), packing=argument)
-    assert seen == [(1, 5 + 3 * 2 + 3) if packed else (6, 7)]
+    with handle if change is hook_every_module else nullcontext():
+        model(**choices_batch(examples), packing=argument)
+    assert set(seen) == {(1, 5 + 3 * 2 + 3) if packed else (6, 7)}
 
 
 @pytest.mark.parametrize("training", [False, True])
@@ -243,3 +269,19 @@ def test_rows_of_one_token_leave_the_auxiliary_loss_nothing_to_predict():
     loss = model.train()(**batch).loss
     loss.backward()
     torch.testing.assert_close(loss, model.eval()(**batch).loss)
+
+
+@pytest.mark.parametrize("head", [GPT1ForSequenceClassification, GPT1ForMultipleChoice, GPT1ForQuestionAnswering])
+def test_a_head_runs_when_resizing_has_removed_the_task_tokens(head):
+    model = make(head)
+    unframed = make(head, add_task_tokens=False)
+    model.resize_token_embeddings(START)
+    ids = torch.tensor([[[1, 2, 3]]] if head is GPT1ForMultipleChoice else [[1, 2, 3]])
+    assert_close(model(ids)[0], unframed(ids)[0])
+    assert_close(model(inputs_embeds=model.model.embed_tokens(ids))[0], unframed(ids)[0])
+
+
+def test_one_class_is_no_regression_if_the_config_says_so():
+    model = make(GPT1ForSequenceClassification, num_labels=1)
+    model.config.problem_type = "single_label_classification"
+    assert model(torch.tensor([[1, 2], [3, 4]]), labels=torch.tensor([0, 0])).loss == 0

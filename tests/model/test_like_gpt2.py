@@ -30,6 +30,7 @@ from transformers import (
 
 from ..tiny import sentences
 
+pytestmark = pytest.mark.twins
 TEXTS = ["the cat sat", "a very old dog ran under the tree"]
 NO_DROPOUT = {"embd_pdrop": 0.0, "attn_pdrop": 0.0, "resid_pdrop": 0.0}
 SCRIPTS = []

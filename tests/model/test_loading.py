@@ -6,6 +6,8 @@ from modeling_gpt1 import GPT1ForCausalLM, GPT1Model
 
 from ..tiny import make
 
+pytestmark = pytest.mark.twins
+
 
 @pytest.mark.parametrize("model_class", [GPT1Model, GPT1ForCausalLM, AutoModelForSequenceClassification])
 def test_a_checkpoint_that_lacks_some_of_its_backbone_is_refused(model_class, tmp_path):

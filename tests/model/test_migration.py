@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from modeling_gpt1 import GPT1Config, GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1ForSequenceClassification
-from modeling_gpt1.model.migration_gpt1 import migrate_adapter_base
+from modeling_gpt1.integration.migrations import migrate_adapter_base
 from modeling_gpt1.support.files import write_json
 
 from ..tiny import EXTRACT, START, make, read_json

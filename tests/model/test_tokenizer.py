@@ -5,15 +5,19 @@ from pathlib import Path
 
 import pytest
 import torch
-from tokenizers import AddedToken, Tokenizer, normalizers, processors
+from tokenizers import AddedToken, Tokenizer, decoders, normalizers, processors
 from transformers import AutoTokenizer, TokenizersBackend, pipeline
 
+import modeling_gpt1
 from modeling_gpt1 import RELEASED_MODEL, GPT1ForTokenClassification, GPT1Tokenizer
 from modeling_gpt1.data import encode_classification, load_corpus
+from modeling_gpt1.exporting.plain_tokenizer import write_plain_tokenizer
+from modeling_gpt1.support.files import write_json
 
 from ..hub.stored import FOLDER
-from ..tiny import sentences
+from ..tiny import read_json, sentences
 
+pytestmark = pytest.mark.twins
 # Texts written for this project, with the ids that the authors' encoder gives them.
 EDGE_CASES = [json.loads(line) for line in Path(__file__).with_name("edge_cases.jsonl").read_bytes().splitlines()]
 
@@ -25,6 +29,7 @@ def released():
 
 @pytest.mark.released
 @pytest.mark.parametrize("case", EDGE_CASES, ids=range(len(EDGE_CASES)))
+@pytest.mark.package_only
 def test_ids_equal_those_of_2018(released, case):
     ids = released.encode(case["text"], split_special_tokens=True)
     assert (released.convert_ids_to_tokens(ids), ids) == (case["tokens"], case["ids"])
@@ -35,11 +40,13 @@ def test_ids_equal_those_of_2018(released, case):
     "text",
     ["she didn't go, and i can't.", "he said, \"it's john's well-known dog (really).\"", "it costs $5, or 10%!\nwhy?"],
 )
+@pytest.mark.package_only
 def test_decoding_reads_as_english(released, text):
     assert released.decode(released.encode(text)) == f" {text}"
 
 
 @pytest.mark.released
+@pytest.mark.package_only
 def test_the_task_tokens_follow_the_released_ones(released):
     ids = [released.bos_token_id, released.sep_token_id, released.eos_token_id, released.pad_token_id]
     assert [released.newline_token_id, *ids] == list(range(40477, 40482))
@@ -192,8 +199,9 @@ def test_a_new_eos_token_frames_at_once(framing):
 
 
 @pytest.mark.parametrize("folder", [None, FOLDER / "format-1/classifier"], ids=["new", "format-1"])
-def test_newlines_beside_a_special_token_stay(tokenizer, folder):
-    tokenizer = GPT1Tokenizer.from_pretrained(folder, task_tokens=False) if folder else tokenizer
+def test_newlines_beside_a_special_token_stay(tokenizer, folder, tmp_path):
+    if folder:  # Only the package migrates.
+        tokenizer = reloaded(modeling_gpt1.GPT1Tokenizer.from_pretrained(folder, task_tokens=False), tmp_path)
     tokenizer.add_tokens(["<user>"], special_tokens=True)
     tokens = tokenizer.tokenize("\na \r\n\r\n<user>\n<user>\na\n<extract>\n")
     assert " ".join(tokens).replace("</w>", "") == "a \n <user> \n <user> \n a \n <extract>"
@@ -213,6 +221,7 @@ MERGED = ["&amp;", "&lt;", "&amp;gt;", "&quot;", "&#039;", "&mdash;", "â€™"
 
 
 @pytest.mark.parametrize("spelling", [*MERGED, "\r\n  "])
+@pytest.mark.package_only
 def test_a_token_that_replaces_several_characters_covers_them_all(framing, spelling):
     text = f"a {spelling} a"
     span = (2, 2 + len(spelling) + spelling.isspace())
@@ -222,6 +231,7 @@ def test_a_token_that_replaces_several_characters_covers_them_all(framing, spell
     assert pickle.loads(pickle.dumps(framing([text]))).token_to_chars(0, 2) == span
 
 
+@pytest.mark.package_only
 def test_whole_offsets_survive_pairs_windows_padding_and_split_words(tokenizer):
     questions, passages = ["a", "&lt; a"], ["a a", "a &amp; a a &gt; a &quot;"]
     options = {"truncation": "only_second", "max_length": 8, "padding": True, "padding_side": "left"}
@@ -278,12 +288,14 @@ def assert_equals_the_full_pipeline(tokenizer, texts, **options):
         {"return_token_type_ids": True},
     ],
 )
+@pytest.mark.package_only
 def test_a_long_batch_gets_the_ids_of_the_full_pipeline(framing, options):
     assert_equals_the_full_pipeline(framing, long_texts(), **options)
     assert_equals_the_full_pipeline(framing, " ".join(long_texts()), **options)
 
 
 @pytest.mark.parametrize("odd", ["\n&nbsp;\n", "\n\x00\n", "\x0b", "\x1c", "\x85", "\u2028", "\ufdd0", "<pad>"])
+@pytest.mark.package_only
 def test_odd_white_space_in_a_long_batch_is_read_as_in_a_short_one(tokenizer, odd):
     assert_equals_the_full_pipeline(tokenizer, long_texts([odd]))
     assert_equals_the_full_pipeline(tokenizer, [" " * 20_000, odd])
@@ -299,11 +311,13 @@ def test_odd_white_space_in_a_long_batch_is_read_as_in_a_short_one(tokenizer, od
         lambda t: setattr(t.backend_tokenizer, "normalizer", normalizers.Normalizer.custom(Lowering())),
     ],
 )
+@pytest.mark.package_only
 def test_a_long_batch_follows_the_users_changes(framing, change):
     change(framing)
     assert_equals_the_full_pipeline(framing, long_texts(["a a", " New York "]), truncation=True, max_length=40)
 
 
+@pytest.mark.package_only
 def test_a_long_batch_tokenizes_each_distinct_word_once(tokenizer, monkeypatch):
     given = []
     encode = TokenizersBackend._encode_plus
@@ -324,3 +338,36 @@ def test_added_words_decode_as_words(tokenizer, tmp_path):
     tokenizer.save_pretrained(tmp_path)
     assert tokenizer.decode(ids) == Tokenizer.from_file(str(tmp_path / "tokenizer.json")).decode(ids)
     assert tokenizer.decode(ids).lower().replace("c + +", "c++") == f" {text}"
+
+
+def test_an_added_word_changes_no_other_word(tokenizer, tmp_path):
+    text = "The rain said it was plain."
+    before = tokenizer.encode(text)
+    tokenizer.add_tokens(["AI", "猫"])
+    for each in (tokenizer, reloaded(tokenizer, tmp_path)):
+        assert each.encode(text) == before
+        assert each.encode("(AI) and AI's").count(len(each) - 2) == 2
+        assert each.encode("猫猫") == [len(each) - 1] * 2  # This script has no spaces.
+
+
+def test_the_cls_token_can_be_removed(tokenizer, tmp_path):
+    tokenizer.cls_token = None
+    assert (tokenizer.cls_token, tokenizer.cls_token_id, reloaded(tokenizer, tmp_path).cls_token) == (None, None, None)
+
+
+@pytest.mark.released
+@pytest.mark.package_only
+@pytest.mark.parametrize("is_format_4", [False, True])
+def test_a_stream_has_a_space_between_any_two_words(released, tmp_path, is_format_4):
+    released.save_pretrained(tmp_path)
+    if is_format_4:
+        definition = read_json(tmp_path / "tokenizer.json")
+        definition["decoder"] = read_json(FOLDER / "format-4/classifier/tokenizer.json")["decoder"]
+        write_json(tmp_path / "tokenizer.json", definition)
+    write_plain_tokenizer(GPT1Tokenizer.from_pretrained(tmp_path), tmp_path, context_length=512)
+    exported = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+
+    text = '"come here." she did not move. "why?" she asked, "a well-known (old) dog" said no!" and left.'
+    stream = decoders.DecodeStream()
+    streamed = "".join(stream.step(exported, token) or "" for token in exported.encode(text).ids)
+    assert streamed.replace('"', "").split() == text.replace('"', "").split()

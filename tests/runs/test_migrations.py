@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import load_file
 from transformers import Trainer
 
+import modeling_gpt1
 from modeling_gpt1.runs.checkpoints import list_checkpoints, remove_checkpoint
 from modeling_gpt1.runs.migrations import FORMAT
 from modeling_gpt1.runs.records import read_record
@@ -18,6 +19,7 @@ from ..tiny import read_json, weights, write_csv
 FORMAT_1 = FOLDER / "format-1"
 FORMAT_3 = FOLDER / "format-3"
 FORMAT_3_RUNS = FOLDER.with_name("stored_runs") / "format-3"
+FORMAT_4_RUNS = FORMAT_3_RUNS.with_name("format-4")
 
 
 def last_checkpoint(run):
@@ -45,7 +47,7 @@ def test_a_run_resumes_to_its_weights_even_after_its_record_is_rewritten(stored,
         patch.setattr(Trainer, "training_step", interrupt)
         gpt1("finetune", **flags, fails=True)
     assert read_json(run / "run.json")["format"] == FORMAT
-    assert read_json(run / "run.json")["rules"].items() >= read_record(stored / "run")["rules"].items()
+    assert read_json(run / "run.json")["defaults"] == read_record(stored / "run")["defaults"]
 
     caplog.clear()
     gpt1("finetune", **flags)
@@ -53,9 +55,9 @@ def test_a_run_resumes_to_its_weights_even_after_its_record_is_rewritten(stored,
     assert_expected_outputs(last_checkpoint(run), stored, "run")
 
 
-def test_format_1_resumes_with_the_flags_that_it_ignored(tmp_path):
+def test_format_1_resumes_without_the_flags_that_it_ignored(tmp_path):
     run = copy_run(FORMAT_1 / "run", tmp_path, eval_steps=3)
-    finetune(FORMAT_1, run, save_steps=3, eval_steps=3, text_pair_column="nosuch")
+    finetune(FORMAT_1, run, save_total_limit=2)
     assert_expected_outputs(run / "checkpoint-8", FORMAT_1, "run")
 
 
@@ -64,12 +66,6 @@ def test_format_1s_data_seed_does_not_choose_the_validation_rows(tmp_path):
     finetune(FORMAT_1, run, data_seed=7)
     stored_rows = read_json(FORMAT_1 / "run/run.json")["settings"]["validation data"]
     assert read_json(run / "run.json")["settings"]["validation data"] == stored_rows
-
-
-def test_format_1_resumes_with_an_accelerator_config_that_a_new_run_may_not_have(tmp_path):
-    run = copy_run(FORMAT_1 / "run", tmp_path)
-    finetune(FORMAT_1, run, accelerator_config='{"split_batches": true}')
-    assert_expected_outputs(run / "checkpoint-8", FORMAT_1, "run")
 
 
 def test_format_1_resumes_without_a_recorded_flag_that_is_now_refused(gpt1, tmp_path):
@@ -101,16 +97,16 @@ def test_a_table_in_a_folder_without_a_ledger_is_the_users(gpt1, tmp_path):
 def test_format_3_keeps_its_recipe_its_split_and_its_spellings(tmp_path):
     """Its table has `good` beside `Good`, and repeats its texts."""
     run = copy_run(FORMAT_3_RUNS / "spellings", tmp_path)
-    finetune(FORMAT_3, run, train_file=FORMAT_3_RUNS / "spellings.csv")
+    finetune(FORMAT_3, run, train_file=FORMAT_3_RUNS / "spellings.csv", save_total_limit=2)
     assert_expected_outputs(last_checkpoint(run), FORMAT_3_RUNS, "spellings")
 
 
-def test_format_3_keeps_its_rules_when_it_resumes_in_another_folder(tmp_path):
+def test_format_3_keeps_its_defaults_when_it_resumes_in_another_folder(tmp_path):
     old = copy_run(FORMAT_3_RUNS / "spellings", tmp_path)
     new = tmp_path / "new"
     finetune(FORMAT_3, new, train_file=FORMAT_3_RUNS / "spellings.csv", resume_from_checkpoint=last_checkpoint(old))
     assert_expected_outputs(last_checkpoint(new), FORMAT_3_RUNS, "spellings")
-    assert read_record(new)["rules"].items() >= read_record(old)["rules"].items()
+    assert read_record(new)["defaults"] == read_record(old)["defaults"]
 
 
 def test_format_3_pretraining_keeps_the_papers_recipe_and_warm_up(gpt1, tmp_path):
@@ -136,6 +132,31 @@ def test_format_3_lora_resumes_to_the_merged_weights_of_its_release(tmp_path, ca
     finetune(FORMAT_3, run, lora_rank=2, eval_strategy="no")
     assert "Resuming from" in caplog.text
     torch.testing.assert_close(weights(run), load_file(FORMAT_3_RUNS / "lora.safetensors"), atol=1e-5, rtol=0)
+
+
+def test_format_4s_plain_call_finishes_as_its_release_would_have(tmp_path, caplog):
+    caplog.set_level("INFO", "modeling_gpt1")
+    run = copy_run(FORMAT_4_RUNS / "auto", tmp_path)
+    model = FOLDER / "format-4/language_model"
+    modeling_gpt1.finetune(FORMAT_4_RUNS / "tickets.csv", run, model=model, learning_rate=0.01, use_cpu=True)
+    assert "Resuming from" in caplog.text
+    assert_expected_outputs(run, FORMAT_4_RUNS, "auto", tolerance=1e-3)  # Calibrating magnifies a CPU's rounding.
+    assert not list_checkpoints(run)  # Their code has gone with them.
+
+
+def test_format_4s_pretraining_finishes_as_its_release_would_have(tmp_path, caplog):
+    caplog.set_level("INFO", "modeling_gpt1")
+    run = copy_run(FORMAT_4_RUNS / "pretraining", tmp_path)
+    model = {"config": FORMAT_4_RUNS / "shape.json", "tokenizer": FOLDER / "format-4/language_model"}
+    settings = {"max_steps": 4, "save_steps": 2, "total_batch_size": 2, "learning_rate": 0.1, "use_cpu": True}
+    modeling_gpt1.pretrain(FORMAT_4_RUNS / "corpus.txt", run, **model, **settings)
+    assert "Resuming from" in caplog.text
+    assert_expected_outputs(run, FORMAT_4_RUNS, "pretraining")
+
+
+@pytest.mark.parametrize("name", ["auto/checkpoint-45", "pretraining/checkpoint-2"])
+def test_format_4s_pickled_arguments_open(name):
+    assert torch.load(FORMAT_4_RUNS / name / "training_args.bin", weights_only=False).use_cpu
 
 
 def test_a_run_of_a_later_release_is_refused(tmp_path):

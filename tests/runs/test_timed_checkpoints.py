@@ -10,8 +10,8 @@ from transformers import Trainer, TrainerState
 
 from modeling_gpt1 import GPT1ForCausalLM, finetune
 from modeling_gpt1.runs.checkpoints import list_checkpoints, step_of
-from modeling_gpt1.training import timed_checkpoints
-from modeling_gpt1.training.head_trainer import HeadTrainer
+from modeling_gpt1.training.finetuning.head_trainer import HeadTrainer
+from modeling_gpt1.training.running import timed_checkpoints
 
 from ..processes import run_processes
 from ..tiny import assert_same_weights, read_json

@@ -8,7 +8,7 @@ import torch
 from modeling_gpt1 import GPT1ForSequenceClassification
 from modeling_gpt1.data.task_data import TaskData
 from modeling_gpt1.training import new_config
-from modeling_gpt1.training.initial_model import InitialModel
+from modeling_gpt1.training.finetuning.initial_model import InitialModel
 from modeling_gpt1.training.model_shapes import CONFIGS
 
 from ..tiny import make, weights

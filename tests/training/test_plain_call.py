@@ -11,9 +11,9 @@ from transformers import pipeline
 import modeling_gpt1 as gpt1
 from modeling_gpt1.data.task_data import TaskData
 from modeling_gpt1.metrics.scorers import expected_calibration_error
-from modeling_gpt1.training.initial_model import InitialModel
-from modeling_gpt1.training.job import FinetuningJob
-from modeling_gpt1.training.recipes import Recipe
+from modeling_gpt1.training.finetuning.initial_model import InitialModel
+from modeling_gpt1.training.finetuning.job import FinetuningJob
+from modeling_gpt1.training.finetuning.recipes import Recipe
 
 from ..tiny import assert_same_weights, read_json, sentences, tickets, weights
 

@@ -12,14 +12,12 @@ import torch
 from transformers import Trainer, TrainerCallback, TrainingArguments
 
 from modeling_gpt1 import GPT1ForCausalLM
-from modeling_gpt1.training.trainer_internals import RESUME_WARNINGS, PatchedTrainer, without_resume_warnings
+from modeling_gpt1.training.trainer_internals import PatchedTrainer
 
 from ..tiny import make, weights
 
 OVERRIDDEN = [
     "save_model",
-    "_save",
-    "_issue_warnings_after_load",
     "_load_scaler",
     "_load_optimizer_and_scheduler",
     "_clip_grad_norm",
@@ -130,10 +128,9 @@ def test_resuming_with_other_intervals_in_a_moved_folder_can_be_silenced(checkpo
     state = checkpoint / "trainer_state.json"
     state.write_text(state.read_text().replace('"best_model_checkpoint": null', '"best_model_checkpoint": "gone"'))
 
-    with without_resume_warnings():
-        make_trainer(PatchedTrainer, tmp_path, logging_steps=7).train(resume_from_checkpoint=str(checkpoint))
+    make_trainer(PatchedTrainer, tmp_path, logging_steps=7).resume_quietly(checkpoint)
     assert not [record for record in library_log.records if record.name.startswith("transformers.trainer")]
 
     # Without the filter, Trainer does warn.
     make_trainer(PatchedTrainer, tmp_path, logging_steps=8).train(resume_from_checkpoint=str(checkpoint))
-    assert RESUME_WARNINGS["transformers.trainer_utils"] in library_log.text
+    assert "logging_steps" in library_log.text

@@ -18,7 +18,7 @@ from tokenizers import Tokenizer
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from ...model.tokenization_gpt1 import GPT1Tokenizer
+from ...integration.tokenizer import GPT1Tokenizer
 from ...support.files import write_json
 from .sources import CorpusSource, Documents
 

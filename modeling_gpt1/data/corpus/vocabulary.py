@@ -7,8 +7,9 @@ from tokenizers import Tokenizer
 from tokenizers.models import BPE
 from tokenizers.trainers import BpeTrainer
 
-from ...model.text_rules_gpt1 import END_OF_WORD, with_text_rules
-from ...model.tokenization_gpt1 import UNKNOWN, GPT1Tokenizer
+from ...integration.text_rules import with_text_rules
+from ...integration.tokenizer import GPT1Tokenizer
+from ...model.tokenization_gpt1 import END_OF_WORD, UNKNOWN
 
 PAPER_MERGES = 40_000
 _MOST_CHARACTERS = 1000  # Rarer characters become `<unk>`.

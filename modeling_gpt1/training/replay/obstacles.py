@@ -8,8 +8,8 @@ from typing import Any
 from torch import nn
 from torch.utils.data import IterableDataset
 
-from ...model.architecture_gpt1 import GPT1TaskModel
-from ...model.patches_gpt1 import has_hooks, has_tensor_hooks
+from ...fast.plainness import has_hooks, has_tensor_hooks, why_not_plain
+from ...integration.models import GPT1TaskModel
 
 _PACKAGE = __name__.partition(".")[0]
 # These methods of a trainer run within a step, or could change a batch after it was planned.
@@ -20,9 +20,6 @@ _STEP_METHODS = (
     "compute_loss_context_manager",
     "compute_loss",
 )
-_TORCH_LAYERS = (nn.Linear, nn.Embedding, nn.LayerNorm, nn.Dropout, nn.Identity)
-_TORCH_CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.ParameterDict)
-_LORA_CODE = ("peft.peft_model", "peft.tuners.lora.model", "peft.tuners.lora.layer", "peft.utils.other")
 
 
 def has_task_head(model: nn.Module) -> bool:
@@ -66,32 +63,18 @@ def _in_config(config: Any) -> str | None:
 
 
 def _in_model(model: nn.Module) -> str | None:
-    for name, module in model.named_modules():
-        name = name or "the model"
-        # Accelerate wraps the whole model's `forward` in autocast.
-        has_own_forward = module is not model and "forward" in vars(module)
-        if has_own_forward or not _is_known(type(module)):
-            return f"{name} runs code of its own"
-        if has_hooks(module):
-            return f"{name} has a hook"
-        if getattr(module, "gradient_checkpointing", False):
-            return "gradient checkpointing is on"
-
+    if reason := why_not_plain(model, allows_lora=True, may_be_wrapped=True):
+        return reason
+    if any(getattr(module, "gradient_checkpointing", False) for module in model.modules()):
+        return "gradient checkpointing is on"
     parameters = list(model.parameters())
     if any(has_tensor_hooks(parameter) for parameter in parameters):
         return "a parameter has a hook"
-    if any(type(parameter) is not nn.Parameter for parameter in parameters):
-        return "the model is quantized or sharded"
     devices = {parameter.device for parameter in parameters}
     trained_dtypes = {parameter.dtype for parameter in parameters if parameter.requires_grad}
     if len(devices) > 1 or len(trained_dtypes) > 1:
         return "the parameters differ in device or precision"
     return None
-
-
-def _is_known(module_class: type[nn.Module]) -> bool:
-    is_torchs = module_class in _TORCH_LAYERS or module_class in _TORCH_CONTAINERS
-    return is_torchs or _comes_from(module_class, _PACKAGE) or module_class.__module__ in _LORA_CODE
 
 
 def _comes_from(code: Any, *packages: str) -> bool:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from modeling_gpt1.model import devices_gpt1
+from modeling_gpt1.fast import devices
 from modeling_gpt1.training.replay import cuda
 
 _WAITING = {"_local_scalar_dense", "nonzero", "masked_select", "_unique2", "equal"}
@@ -124,7 +124,7 @@ class Card:
 def replay_on_the_cpu(patch):
     """Make a trainer on the CPU take the GPU's code and replay graphs."""
     patch.setattr(cuda, "has_graphs", lambda device: True)
-    patch.setattr(devices_gpt1, "HOST_TYPE", "none")
+    patch.setattr(devices, "HOST_TYPE", "none")
     return play_cuda_graphs(patch)
 
 

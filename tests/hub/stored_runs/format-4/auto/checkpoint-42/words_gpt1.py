@@ -52,5 +52,4 @@ def _encode_words(words: list[str], encode: Callable[[list[str]], list[Ids]], ne
         return None
     return dict(zip(words, pieces, strict=True))
 
-
 # Saving replaces this copy unless you edit it. 072e0dba388e

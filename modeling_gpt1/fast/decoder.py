@@ -1,0 +1,82 @@
+"""The decoder with faster kernels, with attention on packed batches, and with few waits for a GPU."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import Cache
+
+from ..model import architecture_gpt1 as plain
+from ..model.configuration_gpt1 import GPT1Config
+from .devices import compute_dtype, host_device, is_eager, send, to_host
+from .kernels import additive_mask, fast_kernels, without_cudnn
+from .packing import Groups, Packing, text_mask
+from .plainness import replicas_own_hooks
+from .precision import LayerNorm, cast_together
+
+
+class GPT1Attention(plain.GPT1Attention):
+    def attend(self, qkv: Tensor, mask: Any, cache: Cache | None = None, **kwargs: Any) -> tuple[Tensor, Tensor | None]:
+        attend_in_rows = super().attend
+        with without_cudnn(qkv):
+            if not isinstance(mask, Groups):
+                return attend_in_rows(qkv, mask, cache, **kwargs)
+            groups = mask.split(qkv, self.config._attn_implementation)
+            return mask.join([attend_in_rows(rows, own_mask, **kwargs)[0] for rows, own_mask in groups]), None
+
+
+class GPT1Block(plain.GPT1Block):
+    attention_class = GPT1Attention
+    norm_class = LayerNorm
+
+    def forward(self, x: Tensor, mask: Any, **kwargs: Any) -> Tensor:
+        with fast_kernels(x, self.training, cast_together(self, x)):
+            return super().forward(x, mask, **kwargs)
+
+
+class _EmbeddingDropout(plain.Dropout):
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return x
+        with fast_kernels(x, training=True):
+            return super().forward(x)
+
+
+class FastDecoder(plain.GPT1Model):
+    """Takes a `Packing` as its attention mask too. It works out positions and masks on the host."""
+
+    block_class = GPT1Block
+    forward = replicas_own_hooks(plain.GPT1Model.forward)
+
+    def __init__(self, config: GPT1Config) -> None:
+        super().__init__(config)
+        self.dropout = _EmbeddingDropout(config, "embedding_dropout")
+
+    def lay_out(self, x: Tensor, mask: Any, position_ids: Tensor | None, cache: Cache | None) -> tuple[Any, Tensor]:
+        if isinstance(mask, Packing):
+            return mask.groups or additive_mask(text_mask(mask.mask_inputs), compute_dtype(x)), mask.positions
+        if mask is not None and mask.ndim == 2:
+            mask, position_ids = to_host(mask, position_ids)
+        else:
+            (position_ids,) = to_host(position_ids)
+        mask, position_ids = super().lay_out(x, mask, position_ids, cache)
+        return mask, send(position_ids, x.device)
+
+    def default_positions(self, x: Tensor, mask: Tensor | None, cache: Cache | None) -> Tensor:
+        if mask is None and cache is None:
+            return torch.arange(x.shape[1], device=host_device(x))[None]
+        return super().default_positions(x, mask, cache)
+
+    def causal_mask(self, x: Tensor, mask: Tensor | None, documents: Tensor | None, cache: Cache | None) -> Any:
+        """Build the usual masks here, because transformers would read values back from the GPU to build them."""
+        rows, length = x.shape[:2]
+        is_sdpa = self.config._attn_implementation == "sdpa"
+        is_plainly_causal = cache is None and documents is None and getattr(self.config, "is_causal", True)
+        if is_sdpa and is_plainly_causal and mask is None:
+            return None  # Older releases of transformers would build a mask under torch.compile.
+        if is_sdpa and is_plainly_causal and mask is not None and mask.ndim == 2 and is_eager(mask):
+            is_real_key = send(mask.bool(), x.device)[:, None, None]
+            return is_real_key.expand(rows, 1, length, length).tril()
+
+        mask, documents = (each if each is None else send(each, x.device) for each in (mask, documents))
+        return super().causal_mask(x, mask, documents, cache)

@@ -1,0 +1,191 @@
+"""The package's tokenizer, which opens every format, is faster on long batches, and gives whole offsets."""
+
+import functools
+import itertools
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tokenizers import Encoding, Tokenizer
+from tokenizers.models import BPE
+from transformers import BatchEncoding
+
+from ..fast.words import encode_by_word
+from ..model import tokenization_gpt1 as plain
+from ..model.tokenization_gpt1 import END_OF_WORD, OWN_TOKENS, UNKNOWN
+from .migrations import FORMAT, migrate_tokenizer
+from .offsets import may_need_widening, widen_offsets
+from .saving import TOKENIZER_CODE, SavesPlainCode, save_code
+from .text_rules import has_text_rules, with_text_rules
+
+# In fewer characters than this, too few words repeat for the fast path to gain anything.
+_LONG_BATCH = 10_000
+# The fast path follows these options of a call. Any other must be off.
+_FAST_PATH_OPTIONS = {
+    "add_special_tokens",
+    "padding_strategy",
+    "truncation_strategy",
+    "max_length",
+    "return_attention_mask",
+    "split_special_tokens",
+    "verbose",
+}
+
+
+class _LazyEncodings(Sequence[Encoding]):
+    """The encodings behind `word_ids`, `char_to_token` and the like. They are computed if anyone reads them."""
+
+    def __init__(self, compute: Callable[[], list[Encoding]]) -> None:
+        self._get = functools.cache(compute)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._get()[index]
+
+    def __len__(self) -> int:
+        return len(self._get())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (self._get(),)
+
+
+class GPT1Tokenizer(SavesPlainCode, plain.GPT1Tokenizer):
+    """Turns text into the ids that GPT-1 was trained on.
+
+    A pair is always framed as `<start> a <delim> b <extract>`. `cls_token` is `<extract>` too, unless you set it.
+
+    Args:
+        task_tokens: Frame a single text too, as `<start> text <extract>`, and read a text that spells one of
+            these tokens as plain text. It suits a task head, and a prompt must not have it. Saved with the
+            tokenizer.
+    """
+
+    vocab_files_names = {
+        "tokenizer_file": "tokenizer.json",
+        "vocab_file": "vocab.json",
+        "merges_file": "merges.txt",
+    }
+
+    def __init__(self, task_tokens: bool = False, **kwargs: Any) -> None:
+        name = kwargs.get("name_or_path", "The tokenizer")
+        files = {argument: kwargs.pop(argument, None) for argument in self.vocab_files_names}
+        backend = kwargs.pop("tokenizer_object", None) or _read_backend(name, **files)
+        if getattr(backend.model, "end_of_word_suffix", None) != END_OF_WORD:
+            raise ValueError(f"{name} does not hold a GPT-1 vocabulary.")
+        super().__init__(task_tokens, tokenizer_object=backend, **kwargs)
+
+    def encode_prepared(self, text: Any, text_pair: Any, options: dict[str, Any]) -> BatchEncoding:
+        batch = self._encode_fast(text, options) if text_pair is None else None
+        return self._encode_fully(text, text_pair, options) if batch is None else batch
+
+    def _encode_fully(self, text: Any, text_pair: Any, options: dict[str, Any]) -> BatchEncoding:
+        """Run the backend on the whole texts, and correct the offsets where it has merged characters."""
+        batch = super().encode_prepared(text, text_pair, options)
+        if not (batch.is_fast and may_need_widening([text, text_pair]) and has_text_rules(self.backend_tokenizer)):
+            return batch
+
+        is_split = bool(options.get("is_split_into_words"))
+        is_batched = not isinstance(text[0] if is_split and text else text, str)
+        if text_pair is None:
+            examples = list(text) if is_batched else [text]
+        else:
+            examples = list(zip(text, text_pair, strict=True)) if is_batched else [(text, text_pair)]
+        example_of_row = [int(index) for index in batch.get("overflow_to_sample_mapping", range(len(examples)))]
+        verbatim_ids = {index for index, token in self.added_tokens_decoder.items() if not token.normalized}
+        verbatim_ids.discard(self.unk_token_id)
+
+        def widened_encodings() -> list[Encoding]:
+            for index, rows in itertools.groupby(range(len(example_of_row)), key=example_of_row.__getitem__):
+                widen_offsets([batch.encodings[row] for row in rows], examples[index], is_split, verbatim_ids)
+            return batch.encodings
+
+        encodings = _LazyEncodings(widened_encodings)
+        if "offset_mapping" in batch:
+            offsets = [encoding.offsets for encoding in encodings]
+            has_batch_axis = is_batched or options.get("return_tensors") or "overflow_to_sample_mapping" in batch
+            batch["offset_mapping"] = offsets if has_batch_axis else offsets[0]
+        return BatchEncoding(batch.data, encodings, options.get("return_tensors"), n_sequences=batch.n_sequences)
+
+    def _encode_fast(self, text: Any, options: dict[str, Any]) -> BatchEncoding | None:
+        """Encode a long batch word by word, or return None if that would not equal `_encode_fully`."""
+        is_batched = isinstance(text, list | tuple)
+        texts = list(text) if is_batched else [text]
+        if not self._suits_fast_path(texts, options):
+            return None
+        encode = super().encode_prepared
+        bare = {"split_special_tokens": options["split_special_tokens"], "add_special_tokens": False, "verbose": False}
+        rows = encode_by_word(texts, lambda lines: encode(lines, None, bare)["input_ids"], self.newline_token_id)
+        if rows is None:
+            return None
+
+        # A text of one token shows what the frame puts before and after any text.
+        sample = encode("a", None, bare | {"add_special_tokens": options["add_special_tokens"]})
+        position = sample.sequence_ids().index(0)
+        before = sample["input_ids"][:position]
+        after = sample["input_ids"][position + 1 :]
+        room = None
+        if options["truncation_strategy"] != "do_not_truncate":
+            room = options["max_length"] - len(before) - len(after)
+            if room < 1:
+                return None
+        rows = [before + ids[:room] + after for ids in rows]
+        self._eventual_warn_about_too_long_sequence(max(rows, key=len), options["max_length"], options["verbose"])
+
+        masks = [[1] * len(ids) for ids in rows]
+        data: dict[str, Any] = {"input_ids": rows, "attention_mask": masks}
+        if not is_batched:
+            data = {"input_ids": rows[0], "attention_mask": masks[0]}
+        encodings = _LazyEncodings(lambda: self._encode_fully(texts, None, options).encodings)
+        return BatchEncoding(data, encodings, n_sequences=1)
+
+    def _suits_fast_path(self, texts: list[Any], options: dict[str, Any]) -> bool:
+        if not all(isinstance(text, str) for text in texts) or sum(map(len, texts)) < _LONG_BATCH:
+            return False
+        asks_only_for_ids = (
+            options.keys() >= _FAST_PATH_OPTIONS
+            and not any(value for name, value in options.items() if name not in _FAST_PATH_OPTIONS)
+            and options["padding_strategy"] == "do_not_pad"
+            and options["truncation_strategy"] != "only_second"
+            and options["return_attention_mask"] is not False
+            and self.truncation_side == "right"
+            and "token_type_ids" not in self.model_input_names
+            and "attention_mask" in self.model_input_names
+        )
+        # A user's own rules or tokens may span several words, and BPE dropout splits a word anew each time.
+        reads_words_alone = (
+            has_text_rules(self.backend_tokenizer)
+            and self.get_added_vocab().keys() <= set(OWN_TOKENS)
+            and not self.backend_tokenizer.model.dropout
+        )
+        return asks_only_for_ids and reads_words_alone and self.newline_token_id != self.unk_token_id
+
+    def save_pretrained(self, *args: Any, **kwargs: Any) -> tuple[str, ...]:
+        """Save the tokenizer as in transformers, with its code."""
+        auto_map = {"AutoTokenizer": [None, f"{TOKENIZER_CODE}.GPT1Tokenizer"]}
+        self.init_kwargs = self.init_kwargs | {"auto_map": auto_map, "gpt1_format": FORMAT}
+        return super().save_pretrained(*args, **kwargs)
+
+    def _save_pretrained(
+        self,
+        save_directory: str | os.PathLike[str],
+        *args: Any,
+        **kwargs: Any,
+    ) -> tuple[str, ...]:
+        # `push_to_hub=True` uploads only the files that change during this step, so the code is saved here.
+        save_code(TOKENIZER_CODE, save_directory)
+        return super()._save_pretrained(save_directory, *args, **kwargs)
+
+
+def _read_backend(
+    name: str,
+    tokenizer_file: str | None,
+    vocab_file: str | None,
+    merges_file: str | None,
+) -> Tokenizer:
+    if tokenizer_file:
+        backend = Tokenizer.from_file(tokenizer_file)
+        migrate_tokenizer(backend)
+        return backend
+    if vocab_file and merges_file:
+        bpe = BPE.from_file(vocab_file, merges_file, unk_token=UNKNOWN, end_of_word_suffix=END_OF_WORD)
+        return with_text_rules(Tokenizer(bpe))
+    raise FileNotFoundError(f"{name} has no tokenizer.json, nor vocab.json and merges.txt.")
