@@ -254,7 +254,7 @@ class GPT1PreTrainedModel(PreTrainedModel):
                 f'If that class computes the same logits as this one, pass architectures=["{cls.__name__}"].'
             )
         if is_new_head:  # The classifiers all call their layer `classifier`, as PEFT needs, so it has been loaded.
-            for key in head.keys() - report["missing_keys"]:
+            for key in sorted(head.keys() - report["missing_keys"]):
                 head[key].data.normal_(std=model.config.initializer_range if key.endswith("weight") else 0.0)
             report["missing_keys"] |= head.keys()
             model.config.architectures = [cls.__name__]  # Or else a config that is saved alone would mislead.
