@@ -30,7 +30,7 @@ setup(
     # `make test-oldest` tests the floors of the Hugging Face libraries.
     install_requires=[
         "accelerate>=1.10,<2",
-        "beautifulsoup4>=4.12",
+        "chardet>=6,<8",
         "datasets>=4,<6",
         "docstring_parser>=0.18",
         "evaluate>=0.4.6,<1",

@@ -15,7 +15,7 @@ from unittest.mock import MagicMock
 # transformers must look for its optional libraries before there are placeholders to find.
 from transformers import Trainer
 
-_LIBRARIES = ("bs4", "datasets", "evaluate", "matplotlib", "openpyxl", "pandas", "pyarrow", "scipy", "sklearn")
+_LIBRARIES = ("chardet", "datasets", "evaluate", "matplotlib", "openpyxl", "pandas", "pyarrow", "scipy", "sklearn")
 MISSING = [name for name in _LIBRARIES if find_spec(name) is None]
 
 

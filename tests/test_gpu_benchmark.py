@@ -27,7 +27,7 @@ FLAGS = ["--device", "cpu", "--size", "tiny", "--steps", "1"]
 TINY = Setup("cpu", "tiny", "bfloat16", "none", blocks=2, steps=1)
 WITHOUT_EXTRAS = """
 import runpy, sys
-absent = "bs4 datasets evaluate sklearn scipy matplotlib pandas pyarrow openpyxl"
+absent = "chardet datasets evaluate sklearn scipy matplotlib pandas pyarrow openpyxl"
 sys.modules.update(dict.fromkeys(absent.split()))
 runpy.run_module("benchmarks.gpu", run_name="__main__")
 """

@@ -1,7 +1,7 @@
 """Finds the columns that hold a table's texts and labels, and reads a row's texts from them.
 
 A flag decides which column has a role. Without one, the column that the model was trained on does, and then
-a column with a usual name.
+the one column with a usual name. Where two fit, the user is asked.
 """
 
 import itertools
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..support.interface import refuse
-from .labels import AnswerFormat, DecimalMark, Label, ProblemType, are_scores
+from .labels import AnswerFormat, DecimalMark, Label, ProblemType, are_scores, read_indicator
 from .tables.cells import as_list, read_text, to_text
 from .tables.table import Row, Table, flag
 from .tables.usual_names import (
@@ -22,6 +22,7 @@ from .tables.usual_names import (
     PAIR_NAMES,
     ROW_NUMBER_NAMES,
     TEXT_NAMES,
+    TITLE_NAMES,
     normalize_name,
 )
 from .transformations import TRANSFORMATIONS, Transformation
@@ -29,7 +30,7 @@ from .transformations import TRANSFORMATIONS, Transformation
 Roles = dict[str, list[str]]  # The columns of each role, such as {"text": ["Review"], "label": ["Stars"]}.
 RowTexts = dict[str, Any]  # One row's text for each role. For "choices", it is a list.
 
-_OPTION_OF_ROLE = {
+OPTION_OF_ROLE = {
     "text": "text_column",
     "text_pair": "text_pair_column",
     "question": "question_column",
@@ -45,7 +46,7 @@ _TRANSFORM_OF_PAIR = {
 }
 _ENTAILMENT_WORDS = ("entail", "contradict")
 _SIMILARITY_WORDS = ("similar", "duplicate", "paraphrase", "equivalent")
-_LABELS_TO_INSPECT = 1000
+_ROWS_TO_INSPECT = 1000
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,8 @@ class ColumnOptions:
     text_pair_column: str | None = flag("the column of a second text, such as a hypothesis")
     question_column: str | None = flag("the column of the question, in multiple choice")
     choice_columns: Sequence[str] | None = flag("a column for each choice, or one column of lists")
-    label_column: str | None = flag("the column of the labels: names, integers, scores or lists")
+    label_column: Sequence[str] | None = flag("the column of the labels, or a column of 0 and 1 for each label")
+    labels: Sequence[str] | None = flag("the names of the classes 0, 1 and so on, or of classes that no row has yet")
     label_separator: str | None = flag("the text between several labels in one cell, such as ;")
     problem_type: ProblemType | None = flag("what the model predicts; default: infer it from the labels")
     decimal: DecimalMark | None = flag("the decimal mark, for scores such as 3,800 that have two readings")
@@ -67,16 +69,41 @@ class ColumnOptions:
     def for_columns_named_as(cls, roles: Sequence[str]) -> "ColumnOptions":
         """Return the options for a table in which each column has the name of its role."""
         columns: dict[str, Any] = {role: [role] if role == "choices" else role for role in roles}
-        return cls(**{_OPTION_OF_ROLE[role]: column for role, column in columns.items()})
+        return cls(**{OPTION_OF_ROLE[role]: column for role, column in columns.items()})
 
 
 # Finding columns
 
 
-def find_label_column(table: Table, options: ColumnOptions, known: Roles) -> str:
-    """Find the column of the labels. `known` has the columns that the model was trained on."""
-    usual = [*known.get("label", []), *LABEL_NAMES]
-    return _require_column(table, "--label_column", options.label_column, usual)
+def find_label_columns(table: Table, options: ColumnOptions, known: Roles) -> list[str]:
+    """Find the column of the labels, or a column of 0 and 1 for each. `known` has those of training."""
+    given = [options.label_column] if isinstance(options.label_column, str) else options.label_column
+    if given:
+        return [_require_column(table, "--label_column", name, ()) for name in given]
+    trained_on = known.get("label", [])
+    if len(trained_on) > 1 and _has_columns(table, trained_on):
+        return [_require_column(table, "--label_column", name, ()) for name in trained_on]
+
+    sure = [*trained_on, "label"] if len(trained_on) == 1 else ["label"]
+    if _has_choices(table, ["answer"]):
+        sure.append("answer")
+    has_usual_name = _find_column(table, [*sure, *LABEL_NAMES])
+    indicators = [] if _find_column(table, sure) else _find_indicator_columns(table)
+    if len(indicators) > 1 and (not has_usual_name or has_usual_name in indicators):
+        return indicators
+    return [_require_column(table, "--label_column", None, LABEL_NAMES, sure)]
+
+
+def has_label_column(table: Table, options: ColumnOptions) -> bool:
+    return bool(options.label_column or _find_column(table, LABEL_NAMES) or len(_find_indicator_columns(table)) > 1)
+
+
+def _find_indicator_columns(table: Table) -> list[str]:
+    rows = [row for _, row in itertools.islice(table, _ROWS_TO_INSPECT)]
+    values = {
+        name: {read_indicator(row.get(name)) for row in rows} for name in table.columns if not _is_row_number(name)
+    }
+    return [name for name, seen in values.items() if seen and None not in seen]
 
 
 def find_text_columns(
@@ -84,15 +111,15 @@ def find_text_columns(
     transformation: Transformation,
     options: ColumnOptions,
     known: Roles,
-    label: str | None = None,
+    label: Sequence[str] = (),
 ) -> Roles:
     """Find the columns of the texts that a transformation reads.
 
     Args:
         known: The columns that the model was trained on.
-        label: The column of the labels, which cannot be a text too.
+        label: The columns of the labels, which cannot be a text too.
     """
-    for role, option in _OPTION_OF_ROLE.items():
+    for role, option in OPTION_OF_ROLE.items():
         if role not in transformation.all_roles:
             refuse(f"does not apply to {transformation.name}", **{option: getattr(options, option)})
 
@@ -102,14 +129,16 @@ def find_text_columns(
     if "text_pair" in transformation.roles or "text_pair" in known or options.text_pair_column:
         roles.update(_find_pair(table, options, known))
     if not roles:
-        roles["text"] = [_find_single_text(table, options, known, label)]
+        roles["text"] = _find_single_text(table, options, known, label)
     if transformation.has_choices:
         roles["choices"] = _find_choices(table, options, known, label)
 
     columns = [column for names in roles.values() for column in names]
-    if label in columns:
-        raise ValueError(f"{table.name}: {label!r} is the label, so it cannot be a text too. Check the column flags.")
     for column in columns:
+        if column in label:
+            raise ValueError(
+                f"{table.name}: {column!r} is the label, so it cannot be a text too. Check the column flags."
+            )
         if columns.count(column) > 1:
             raise ValueError(f"{table.name}: {column!r} stands for two texts. Check the column flags.")
     return roles
@@ -118,23 +147,29 @@ def find_text_columns(
 def find_sentence_column(table: Table, given: str | None, option: str = "--text_column") -> str:
     """Find the column of a table that is read as plain sentences. An only column may have any name."""
     usual = table.columns if len(table.columns) == 1 else TEXT_NAMES
-    return _require_column(table, option, given, usual)
+    return _require_column(table, option, given, usual, sure=["text"])
 
 
 def has_pair(table: Table, options: ColumnOptions) -> bool:
     """Tell whether a flag or the columns' names show that each row has two texts."""
-    return bool(options.text_pair_column) or any(_has_columns(table, pair) for pair in PAIR_NAMES)
+    pairs = PAIR_NAMES[:1] if "text" in table.columns else PAIR_NAMES
+    return bool(options.text_pair_column) or any(_has_columns(table, pair) for pair in pairs)
 
 
-def _find_single_text(table: Table, options: ColumnOptions, known: Roles, label: str | None) -> str:
-    usual = [*known.get("text", []), *TEXT_NAMES]
-    if label:
-        usual = [name for name in usual if normalize_name(name) != normalize_name(label)]
-        # If only one column is left beside the labels and the row numbers, it is the text.
-        others = [name for name in table.columns if name != label and not _is_row_number(name)]
-        if len(others) == 1:
-            usual += others
-    return _require_column(table, "--text_column", options.text_column, usual)
+def _find_single_text(table: Table, options: ColumnOptions, known: Roles, label: Sequence[str]) -> list[str]:
+    """Find the column of the text, after that of its title if it has one."""
+    trained_on = known.get("text", [])
+    if options.text_column or (trained_on and _has_columns(table, trained_on)):
+        names = [options.text_column] if options.text_column else trained_on
+        return [_require_column(table, "--text_column", name, ()) for name in names]
+
+    others = [name for name in table.columns if name not in label and not _is_row_number(name)]
+    titles = [name for name in others if normalize_name(name) in TITLE_NAMES][:1]
+    usual = [name for name in others if normalize_name(name) in map(normalize_name, TEXT_NAMES)]
+    if not usual and len(others) == 1 and label:
+        return others  # Only this is left beside the labels and the row numbers.
+    body = _require_column(table, "--text_column", None, usual, sure=[*trained_on[-1:], "text"])
+    return [*titles, body] if len(trained_on) != 1 else [body]
 
 
 def _is_row_number(column: str) -> bool:
@@ -145,15 +180,18 @@ def _find_pair(table: Table, options: ColumnOptions, known: Roles) -> Roles:
     known_pairs = zip(known.get("text", []), known.get("text_pair", []), strict=False)
     usual_pairs = [*known_pairs, *PAIR_NAMES]
     complete_pairs = [pair for pair in usual_pairs if _has_columns(table, pair)]
-    pairs = complete_pairs or usual_pairs
+    is_known_pair = complete_pairs and complete_pairs[0] not in PAIR_NAMES[1:]
+    pairs = complete_pairs[:1] if is_known_pair else complete_pairs or usual_pairs
 
     usual_firsts = [first for first, _ in pairs]
     if options.text_pair_column:
         usual_firsts += TEXT_NAMES
-    first_column = _require_column(table, "--text_column", options.text_column, usual_firsts)
+    first_column = _require_column(table, "--text_column", options.text_column, usual_firsts, known.get("text", []))
 
     usual_seconds = [second for _, second in pairs if normalize_name(second) != normalize_name(first_column)]
-    second_column = _require_column(table, "--text_pair_column", options.text_pair_column, usual_seconds)
+    second_column = _require_column(
+        table, "--text_pair_column", options.text_pair_column, usual_seconds, known.get("text_pair", [])
+    )
     return {"text": [first_column], "text_pair": [second_column]}
 
 
@@ -167,10 +205,10 @@ def _find_question_and_context(
     has_context = options.text_column or "text" in known or _find_column(table, usual_contexts)
 
     def question() -> list[str]:
-        return [_require_column(table, "--question_column", options.question_column, usual_questions)]
+        return [_require_column(table, "--question_column", options.question_column, usual_questions, usual_questions)]
 
     def context() -> list[str]:
-        return [_require_column(table, "--text_column", options.text_column, usual_contexts)]
+        return [_require_column(table, "--text_column", options.text_column, usual_contexts, known.get("text", []))]
 
     if "question" in transformation.roles:
         return {"question": question(), "text": context()}
@@ -183,7 +221,7 @@ def _find_question_and_context(
     return {"question": question(), "text": context()}
 
 
-def _find_choices(table: Table, options: ColumnOptions, known: Roles, label: str | None) -> list[str]:
+def _find_choices(table: Table, options: ColumnOptions, known: Roles, label: Sequence[str]) -> list[str]:
     """Find a column for each choice, or else one column of lists."""
     series = _find_choice_series(table, label)
     known_names = known.get("choices", [])
@@ -198,25 +236,35 @@ def _find_choices(table: Table, options: ColumnOptions, known: Roles, label: str
     return [_require_column(table, "--choice_columns", name, CHOICE_LIST_NAMES) for name in names]
 
 
-def _find_choice_series(table: Table, label: str | None) -> list[str]:
+def _find_choice_series(table: Table, label: Sequence[str]) -> list[str]:
     """Return the longest series of columns such as `choice1`, `choice2` or `A`, `B`, in order."""
     series_by_prefix: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for column in table.columns:
         match = _CHOICE_COLUMN.fullmatch(normalize_name(column))
-        if match and column != label:
+        if match and column not in label:
             position = match["position"].zfill(9)  # Now 2 sorts before 10.
             series_by_prefix[match["prefix"]][position] = column
-    series = max(series_by_prefix.values(), key=len, default={})
+    longest_first: list[dict[str, str]] = [*sorted(series_by_prefix.values(), key=len, reverse=True), {}, {}]
+    series, rival, *_ = longest_first
     if len(series) < 2:
         return []
+    if len(rival) == len(series) and "text" not in table.columns:
+        raise _question(table, "--choice_columns", [list(series.values()), list(rival.values())])
     return [series[position] for position in sorted(series)]
 
 
-def _require_column(table: Table, option: str, given: str | None, usual: Sequence[str]) -> str:
-    """Find the column that an option names, or else one with a usual name. Raise if there is none."""
-    column = _find_column(table, [given] if given else usual)
-    if column is not None:
+def _require_column(
+    table: Table, option: str, given: str | None, usual: Sequence[str], sure: Sequence[str] = ()
+) -> str:
+    """Find the column that an option names, or else one with a `sure` name, or else the only one with a usual name."""
+    if column := _find_column(table, [given] if given else sure):
         return column
+    usual_names = set(map(normalize_name, usual))
+    candidates = [] if given else [name for name in table.columns if normalize_name(name) in usual_names]
+    if len(candidates) > 1:
+        raise _question(table, option, candidates)
+    if candidates:
+        return candidates[0]
     role = option.removeprefix("--").partition("_column")[0]
     wanted = f"column {given!r}" if given else f"{role} column"
     header = [name[:40] for name in table.columns[:20]]
@@ -224,6 +272,11 @@ def _require_column(table: Table, option: str, given: str | None, usual: Sequenc
         f"{table.name} has no {wanted}: its header is {header}. Name it with {option}. "
         "If that is not the header, pass --skip_rows, --delimiter or --column_names."
     )
+
+
+def _question(table: Table, option: str, candidates: Sequence[Any]) -> ValueError:
+    role = option.removeprefix("--").partition("_column")[0]
+    return ValueError(f"{table.name}: the {role} may be in {' or '.join(map(repr, candidates))}. Choose with {option}.")
 
 
 def _find_column(table: Table, names: Sequence[str]) -> str | None:
@@ -244,26 +297,26 @@ def _has_columns(table: Table, names: Sequence[str]) -> bool:
 # Choosing the transformation
 
 
-def choose_transformation(table: Table, options: ColumnOptions) -> Transformation:
+def choose_transformation(table: Table, options: ColumnOptions, has_labels: bool = True) -> Transformation:
     """Choose by the column flags, then by the columns' names, then by the labels. Raise if doubt remains."""
-    label_column = find_label_column(table, options, known={})
+    label_columns = find_label_columns(table, options, known={}) if has_labels else []
     if options.choice_columns or options.question_column or options.answer_format:
         name = "multiple_choice"
     elif options.text_pair_column:
         name = "classification"
-    elif _has_choices(table, label_column):
+    elif _has_choices(table, label_columns):
         name = "multiple_choice"
     elif options.text_column or not has_pair(table, options):
         name = "classification"
     else:
-        name = _choose_for_pair(table, label_column)
+        name = _choose_for_pair(table, "".join(label_columns[:1]))
     return TRANSFORMATIONS[name]
 
 
-def _has_choices(table: Table, label_column: str) -> bool:
+def _has_choices(table: Table, label_columns: Sequence[str]) -> bool:
     has_question = bool(_find_column(table, ["question"]))
     has_question_or_context = has_question or bool(_find_column(table, CONTEXT_NAMES))
-    series = _find_choice_series(table, label_column)
+    series = _find_choice_series(table, label_columns)
     if not series:
         return has_question_or_context and bool(_find_column(table, CHOICE_LIST_NAMES))
     if normalize_name(series[0]).startswith(("choice", "option", "ending")):
@@ -277,7 +330,7 @@ def _choose_for_pair(table: Table, label_column: str) -> str:
             return name
 
     # Names such as `sentence1` and `sentence2` do not say whether the order matters, but the labels may.
-    rows = itertools.islice(table, _LABELS_TO_INSPECT)
+    rows = itertools.islice(table, _ROWS_TO_INSPECT)
     labels = [Label(place, to_text(row.get(label_column)).strip()) for place, row in rows]
     words = " ".join([label_column, *(label.text for label in labels)]).casefold()
     if any(word in words for word in _ENTAILMENT_WORDS):
@@ -300,7 +353,8 @@ def read_texts(place: str, row: Row, roles: Roles) -> RowTexts:
         if role == "choices":
             texts[role] = _read_choices(place, row, columns)
         elif role != "label":
-            texts[role] = read_text(place, columns[0], row.get(columns[0]))
+            parts = [read_text(place, column, row.get(column)) for column in columns]
+            texts[role] = parts[0] if len(parts) == 1 else "\n".join(part for part in parts if part.strip())
     return texts
 
 
@@ -326,7 +380,7 @@ def find_empty_column(texts: RowTexts, roles: Roles, transformation: Transformat
         if role == "text" and any(_is_filled(texts, other) for other in transformation.optional_roles):
             continue
         columns = roles.get(role) or roles["question"]
-        return columns[0]
+        return columns[-1]
     return None
 
 

@@ -32,13 +32,14 @@ class ColumnKeywords(TableKeywords, total=False):
     text_pair_column: str | None
     question_column: str | None
     choice_columns: Sequence[str] | None
-    label_column: str | None
+    label_column: Sequence[str] | None
     problem_type: ProblemType | None
 
 
 class LabelKeywords(ColumnKeywords, total=False):
     """For reading a table's labels too."""
 
+    labels: Sequence[str] | None
     label_separator: str | None
     decimal: DecimalMark | None
     answer_format: AnswerFormat | None

@@ -28,6 +28,7 @@ PROBLEM_TYPES = {"classification": ONE_CLASS, "multi_label": SEVERAL_LABELS, "re
 MOST_CLASSES = 20_000
 MOST_LABELS = 1_000  # If a row may have several labels, every row stores a number for each.
 
+_FEW_CODES = 20
 _NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?")
 # A program that reads classes as floats saves 1.0.
 _WHOLE_NUMBER = re.compile(r"([+-]?\d{1,99})(?:\.0*|,0{1,2})?")
@@ -69,7 +70,7 @@ class LabelColumn:
     """A table's column of labels.
 
     Args:
-        class_names: The names of its integers, if `datasets` has stored them.
+        class_names: The names of its integers, if `datasets` has stored them or the user has listed them.
         has_several: Whether a cell may hold several labels, as a list or joined by `separator`.
         is_in_file: Whether the table is a file, and not a Python object.
     """
@@ -80,6 +81,7 @@ class LabelColumn:
     has_several: bool
     separator: str | None
     is_in_file: bool
+    has_stored_names: bool
 
     def read(self, place: str, cell: Any, choices: Sequence[str | None]) -> Label:
         """Read one cell."""
@@ -97,8 +99,10 @@ class LabelColumn:
         text = read_text(place, self.name, cell).strip()
         if isinstance(cell, bool) and self.is_in_file:
             return text.lower()  # This is JSON's spelling.
-        if self.class_names and text:
-            return self.class_names[int(text)]
+        number = _WHOLE_NUMBER.fullmatch(text)
+        is_index = self.class_names and number and (self.has_stored_names or text not in self.class_names)
+        if self.class_names and is_index and number and 0 <= int(number[1]) < len(self.class_names):
+            return self.class_names[int(number[1])]
         return text
 
     def marks_of_missing(self, labels: Sequence[Label]) -> set[str]:
@@ -128,6 +132,7 @@ def find_target(
     if column.class_names:
         return Target(ONE_CLASS, tuple(column.class_names))
     if problem_type is None and are_scores(labels, allow_grades=transformation.symmetric):
+        _check_no_codes(column, labels)
         return Target(SCORES, names=None)
     return Target(ONE_CLASS, _find_class_names(labels, MOST_CLASSES))
 
@@ -136,15 +141,11 @@ def find_target(
 
 
 def read_classes(labels: Sequence[Label], names: Sequence[str], are_parts: bool = False) -> list[int]:
-    """Return each label's index in `names`.
-
-    Where no name is a number, a label may be the index itself, unless it is one of several in a cell
-    (`are_parts`).
-    """
+    """Return each label's index in `names`. `are_parts` says that each is one of several in a cell."""
     # Of the keys that are equal, the later one is the better match.
     index_of: dict[str, int] = {}
-    if not are_parts and not any(map(_WHOLE_NUMBER.fullmatch, names)):
-        index_of.update((str(index), index) for index in range(len(names)))
+    if not are_parts and all(name == f"LABEL_{index}" for index, name in enumerate(names)):
+        index_of.update((str(index), index) for index in range(len(names)))  # The model has no names either.
     index_of.update((_class_key(name), index) for index, name in enumerate(names))
     index_of.update((unicodedata.normalize("NFC", name), index) for index, name in enumerate(names))
 
@@ -155,6 +156,8 @@ def read_classes(labels: Sequence[Label], names: Sequence[str], are_parts: bool 
         if key not in index_of:
             known = ", ".join(map(repr, names[:20]))
             hint = " If these are several, pass --label_separator." if are_parts else ""
+            if _WHOLE_NUMBER.fullmatch(spelling):
+                hint = " To say which class each number stands for, list their names from 0 on with --labels."
             raise ValueError(f"{label.place}: training never had the label {label.text!r}. It had {known}.{hint}")
         classes.append(index_of[key])
     return classes
@@ -224,6 +227,25 @@ def are_scores(labels: Sequence[Label], allow_grades: bool = False) -> bool:
     return has_fractions or (allow_grades and len(set(map(_spelling, numbers))) > 2)
 
 
+def _check_no_codes(column: LabelColumn, labels: Sequence[Label]) -> None:
+    """Refuse numbers such as `1.1` beside `1.10`, which are one score or two classes."""
+    if len({label.text for label in labels}) > max(_FEW_CODES, len(labels) / 2):
+        return  # Classes would repeat.
+    spellings: dict[float, str] = {}
+    for label in labels:
+        if _NUMBER.fullmatch(label.text) and not _WHOLE_NUMBER.fullmatch(label.text):
+            other = spellings.setdefault(float(label.text.replace(",", ".")), label.text)
+            if other != label.text and other.rstrip("0") == label.text.rstrip("0"):
+                raise ValueError(
+                    f"{column.table_name}: the labels {other!r} and {label.text!r} are one score, or two classes. "
+                    "Pass --problem_type regression or --problem_type classification."
+                )
+
+
+def is_number(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text))
+
+
 def read_scores(labels: Sequence[Label], decimal: str | None) -> list[float]:
     """Return the labels as numbers. `decimal` is the decimal mark, which by default the labels must show."""
     decimal = decimal or _find_decimal_mark(labels)
@@ -232,8 +254,7 @@ def read_scores(labels: Sequence[Label], decimal: str | None) -> list[float]:
     scores = []
     for label in labels:
         text = between_thousands.sub("", label.text)
-        is_number = _NUMBER.fullmatch(text) and thousands_mark not in text
-        score = float(text.replace(",", ".")) if is_number else math.nan
+        score = float(text.replace(",", ".")) if is_number(text) and thousands_mark not in text else math.nan
         if not math.isfinite(score):
             raise ValueError(
                 f"{label.place}: the score {label.text!r} is not a number. "
@@ -258,6 +279,13 @@ def _find_decimal_mark(labels: Sequence[Label]) -> str:
 
 
 # Several labels in a row. A cell lists either their names, or indicators: a 0 or a 1 for each label.
+
+
+def read_indicator(cell: Any) -> bool | None:
+    """Read a cell of a column that has a 0 or a 1 for one label. Return None for anything else."""
+    return {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}.get(
+        to_text(cell).strip().lower()
+    )
 
 
 def read_label_sets(labels: Sequence[Label], names: Sequence[str], as_indicators: bool) -> list[list[float]]:

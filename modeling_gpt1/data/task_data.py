@@ -14,6 +14,7 @@ from .splitting import sample_rows
 from .tasks.definitions import get_task
 from .tasks.loading import load_task
 from .transformations import ONE_CLASS, SCORES, TEXT_ROLES, Transformation
+from .vocabulary_check import check_readable
 
 logger = logging.getLogger(__name__)
 
@@ -70,6 +71,9 @@ class TaskData:
 
     def encode(self, tokenizer: GPT1Tokenizer, max_length: int) -> DatasetDict:
         """Replace each split's texts by `input_ids` and `attention_mask`, and warn of truncation."""
+        for split, rows in self.splits.items():
+            texts = (text for role in _text_roles(rows) for text in rows[role][:])
+            check_readable(tokenizer, texts, f"the {split} rows")
         num_choices = self._most_choices()
         total_rows = sum(self.splits.num_rows.values())
         progress = tqdm(desc="Tokenizing", total=total_rows, leave=False, delay=3, disable=None)

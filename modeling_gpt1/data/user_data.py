@@ -1,9 +1,12 @@
 """Makes a `TaskData` of a user's labelled tables, and reports their faults before training starts."""
 
 import logging
-from collections import Counter
+import os
+import re
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from datasets import Dataset, DatasetDict
@@ -15,7 +18,7 @@ from .columns import (
     RowTexts,
     choose_transformation,
     find_empty_column,
-    find_label_column,
+    find_label_columns,
     find_text_columns,
     read_texts,
 )
@@ -29,21 +32,24 @@ from .labels import (
     choice_names,
     find_answer_format,
     find_target,
+    is_number,
     read_answer,
     read_classes,
+    read_indicator,
     read_label_sets,
     read_scores,
 )
-from .tables.cells import as_list
+from .tables.cells import as_list, to_text
 from .tables.readers import check_options_apply, is_hub_id, open_hub_tables, open_table
-from .tables.table import Table, TableOptions
+from .tables.table import Row, Table, TableOptions
 from .task_data import TaskData
-from .transformations import ONE_CLASS, SCORES, SEVERAL_LABELS, Transformation
+from .transformations import ONE_CLASS, SCORES, SEVERAL_LABELS, TRANSFORMATIONS, Transformation
 
 logger = logging.getLogger(__name__)
 
 _METRICS = {ONE_CLASS: "accuracy", SEVERAL_LABELS: "micro_f1", SCORES: "pearson"}
 _FIRST_CHOICE_NAMES = {"letter": "A", "text": "A", "from_0": "0", "from_1": "1"}
+_TOTAL = re.compile(r"(?i)((grand |sub-?)?totals?|sum|average|mean):?")
 _NO_GOLD_LABEL = -1  # Datasets on the Hub mark an unlabelled row with this class.
 
 
@@ -52,7 +58,7 @@ def load_user_data(
     sources: Mapping[str, Any],
     table_options: TableOptions,
     column_options: ColumnOptions,
-    recorded_labels: Sequence[str] = (),
+    recorded: Mapping[str, Any] | None = None,
 ) -> TaskData:
     """Read a user's tables as a task to train on.
 
@@ -60,22 +66,27 @@ def load_user_data(
         transformation: If it is `None`, the columns choose one.
         sources: The table of each split. It has `train`, which may be a Hub id, and may have `validation`
             and `test`.
-        recorded_labels: The class names of a run that is resumed, which keeps its own spellings.
+        recorded: The settings of a run that is resumed, which keeps its columns and its spellings of the labels.
     """
     # 1. Open the tables.
     hub_id = sources["train"] if is_hub_id(sources["train"]) else None
     tables = _open_tables(sources, hub_id, table_options)
     train_table = tables.pop("train")
+    recorded = recorded or {}
+    known = recorded.get("input_columns") or {}
+    if transformation is None and recorded.get("transform") and not column_options.text_pair_column:
+        transformation = TRANSFORMATIONS[recorded["transform"]]
     if transformation is None:
         transformation = choose_transformation(train_table, column_options)
         logger.info(f"Going by the columns, the transformation is {transformation.name}.")
 
     # 2. Read the training rows, whose labels show what the head has to predict.
     problem_type = _given_problem_type(transformation, column_options)
-    train = _read_examples(train_table, transformation, column_options, known={}, problem_type=problem_type)
+    train = _read_examples(train_table, transformation, column_options, known, problem_type)
     if len(train.labels) < 2:
         raise ValueError(f"{train.name} has {len(train.labels)} labelled row(s), too few to train on.")
     target = find_target(train.label_column, train.labels, transformation, problem_type)
+    recorded_labels = list(recorded.get("id2label", {}).values())
     if target.names and are_same_classes(target.names, recorded_labels):
         target = Target(target.problem_type, tuple(recorded_labels))
 
@@ -89,6 +100,8 @@ def load_user_data(
     # 4. Turn the labels into numbers.
     data = _make_task_data(splits, transformation, target, column_options)
     _check_learnable(train, data)
+    if not (column_options.label_column or known):
+        _check_labels_repeat(train, data)
     logger.info(_summarize(train, data))
     return replace(data, dataset=hub_id)
 
@@ -106,6 +119,10 @@ def load_labelled_table(
 def _open_tables(sources: Mapping[str, Any], hub_id: str | None, options: TableOptions) -> dict[str, Table]:
     """Open each split's table. A dataset on the Hub brings its own splits, which the user's replace."""
     tables: dict[str, Table] = {}
+    root = Path(sources["train"]).expanduser() if isinstance(sources["train"], str | os.PathLike) else None
+    if root and (root / "train").is_dir() and not any(root.glob("train/*.txt")):  # It has a folder for each split.
+        own_splits = {split: root / split for split in ("train", "validation", "test") if (root / split).is_dir()}
+        sources = {**own_splits, **sources, "train": own_splits["train"]}
     if hub_id:
         hub_tables = open_hub_tables(hub_id, options)
         if "train" not in hub_tables:
@@ -128,7 +145,7 @@ def _given_problem_type(transformation: Transformation, options: ColumnOptions) 
     else:
         if options.problem_type != "classification":
             refuse(reason, problem_type=options.problem_type)
-        refuse(reason, label_separator=options.label_separator)
+        refuse(reason, label_separator=options.label_separator, labels=options.labels)
 
     if options.label_separator is None:
         return PROBLEM_TYPES[options.problem_type] if options.problem_type else None
@@ -166,13 +183,23 @@ def _read_examples(
     problem_type: str | None,
 ) -> _Examples:
     """Find a table's columns, and read each row's texts and label from them."""
-    label_name = find_label_column(table, options, known)
-    roles = find_text_columns(table, transformation, options, known, label_name)
-    roles["label"] = [label_name]
-    rows = [_RawRow(place, read_texts(place, row, roles), row.get(label_name)) for place, row in table]
+    label_names = find_label_columns(table, options, known)
+    label_name = ", ".join(label_names)
+    roles = find_text_columns(table, transformation, options, known, label_names)
+    roles["label"] = label_names
+    placed_rows = _without_totals(list(table), label_names[0])
+    rows = [
+        _RawRow(place, read_texts(place, row, roles), _label_cell(place, row, label_names))
+        for place, row in placed_rows
+    ]
 
-    class_names = table.class_names(label_name)
-    if class_names:
+    stored_names = table.class_names(label_name)
+    class_names = list(options.labels or ()) or stored_names
+    if len(label_names) > 1:
+        class_names = stored_names = label_names
+        has_one_each = problem_type in (None, ONE_CLASS) and all(len(row.label_cell) == 1 for row in rows)
+        rows = [row._replace(label_cell=row.label_cell[0]) for row in rows] if has_one_each else rows
+    if stored_names:
         labelled_rows = [row for row in rows if row.label_cell != _NO_GOLD_LABEL]
         if dropped := len(rows) - len(labelled_rows):
             logger.warning(f"{table.name}: dropped {dropped:,} rows, which have no gold label.")
@@ -189,6 +216,7 @@ def _read_examples(
         has_several=has_several,
         separator=options.label_separator,
         is_in_file=table.path is not None,
+        has_stored_names=bool(stored_names),
     )
     examples = _Examples(
         name=table.name,
@@ -198,6 +226,30 @@ def _read_examples(
         labels=[label_column.read(row.place, row.label_cell, row.texts.get("choices", ())) for row in rows],
     )
     return _skip_incomplete(examples, transformation, may_skip=options.skip_empty is not False)
+
+
+def _label_cell(place: str, row: Row, columns: list[str]) -> Any:
+    """Return a row's label or, from a column of 0 and 1 for each label, the indices of those that it has."""
+    if len(columns) == 1:
+        return row.get(columns[0])
+    is_set = [read_indicator(row.get(column)) for column in columns]
+    if None in is_set:
+        raise ValueError(
+            f"{place}: {columns[is_set.index(None)]!r} is one of several label columns, and is not 0 or 1."
+        )
+    return [index for index in range(len(columns)) if is_set[index]]
+
+
+def _without_totals(rows: list[tuple[str, Row]], label: str) -> list[tuple[str, Row]]:
+    """Leave out the rows at a table's end that sum up a column of numbers."""
+    while rows:
+        place, row = rows[-1]
+        title = next((cell for cell in row.values() if isinstance(cell, str) and _TOTAL.fullmatch(cell.strip())), None)
+        if title is None or not is_number(to_text(row.get(label)).strip()):
+            break
+        logger.info(f"{place} is left out: it is the {title.strip()!r} of the rows above.")
+        rows.pop()
+    return rows
 
 
 def _skip_incomplete(examples: _Examples, transformation: Transformation, may_skip: bool) -> _Examples:
@@ -285,6 +337,19 @@ def _check_learnable(train: _Examples, data: TaskData) -> None:
             raise ValueError(f"{train.name}: {columns[0]!r} repeats the label, so it cannot be a text.")
 
 
+def _check_labels_repeat(train: _Examples, data: TaskData) -> None:
+    """Refuse a column that was taken for the labels by a name such as `answer`, but that holds free text."""
+    name = train.label_column.name
+    if not data.has_classes or name.casefold() == "label":
+        return
+    counts = Counter(label.text for label in train.labels)
+    if sum(count == 1 for count in counts.values()) > max(2, len(train.labels) / 2):
+        raise ValueError(
+            f"{train.name}: most rows have a value of their own in {name!r}, which looks like text and not like "
+            f"classes. Name the column of the labels with --label_column, even if it is {name!r}."
+        )
+
+
 def _summarize(train: _Examples, data: TaskData) -> str:
     """Describe the training rows, so that the user can see how the table was understood."""
     numbers = data.splits["train"]["label"][:]
@@ -299,6 +364,12 @@ def _summarize(train: _Examples, data: TaskData) -> str:
             counts = Counter(numbers)
         commonest = [f"{data.labels[index]!r} ({count:,})" for index, count in counts.most_common(20)]
         about_labels = f"{len(counts):,} {kind}: {', '.join(commonest)}"
+
+    labels_of_text = defaultdict(set)
+    for texts, number in zip(data.strata()[0], numbers, strict=True):
+        labels_of_text[texts].add(str(number))
+    if disputed := sum(len(labels) > 1 for labels in labels_of_text.values()):
+        about_labels += f"; {disputed:,} text(s) have different labels in different rows"
 
     about_roles = []
     for role, columns in train.roles.items():

@@ -193,7 +193,7 @@ def _match_outputs_to_task(head: Head, data: TaskData) -> list[int] | None:
             return [head_labels.index(name) for name in task_labels]
         if all(name in (f"LABEL_{index}", str(index)) for index, name in enumerate(head.names)):
             listed = ", ".join(task_labels)
-            logger.warning(f"The model's classes have no names. Taking them for {listed}, in this order.")
+            logger.info(f"The model's classes have no names. Taking them for {listed}, in this order.")
             return None
     raise ValueError(
         f"The model's labels are {list(head.names[:20])}, and those of {data.task} are {list(task_labels)}."

@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 from ..data.encoders import Encoded, bare_ids
 from ..data.labels import choice_names
 from ..data.transformations import ONE_CLASS, SCORES, TEXT_ROLES, TRANSFORMATIONS, Transform
+from ..data.vocabulary_check import check_readable
 from ..loading.models import Model
 from ..support.interface import Positive, subcommand
 from .head import Head, default_transform
@@ -65,6 +66,7 @@ def explain(
         raise TypeError(f"texts takes a text or a list of examples, not a {type(texts).__name__}.")
     head = Head.load(model, transform)
     examples = [_read_parts(item, head) for item in texts]
+    check_readable(head.tokenizer, (text for parts in examples for text in parts.values()), "the texts")
 
     rows = []
     for example_id, parts in enumerate(tqdm(examples, "Explaining", unit=" texts", delay=1, disable=None), start=1):

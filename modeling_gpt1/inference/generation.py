@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from transformers import TextStreamer
 
+from ..data.vocabulary_check import check_readable
 from ..integration.models import RELEASED_MODEL
 from ..integration.tokenizer import GPT1Tokenizer
 from ..loading.engines import OnnxModel
@@ -117,6 +118,7 @@ def _check_ranges(sampling: Sampling, seed: int | None) -> None:
 
 def _encode_prompt(prompt: str, tokenizer: GPT1Tokenizer, context_length: int) -> list[int]:
     """Return a prompt's ids. An empty prompt is a newline, which starts a paragraph."""
+    check_readable(tokenizer, [prompt], "the prompt")
     ids = tokenizer.encode(prompt, add_special_tokens=False, verbose=False)
     if len(ids) >= context_length:
         logger.warning(f"The prompt has {len(ids):,} tokens, and only its end fits the context of {context_length}.")

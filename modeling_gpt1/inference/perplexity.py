@@ -12,6 +12,7 @@ from ..data.corpus.sources import CorpusSource
 from ..data.encoders import bare_ids
 from ..data.keywords import CorpusKeywords
 from ..data.tables import TableSource
+from ..data.vocabulary_check import check_readable
 from ..integration.models import RELEASED_MODEL, GPT1ForCausalLM
 from ..integration.tokenizer import GPT1Tokenizer
 from ..loading.models import Model, load_language_model
@@ -52,6 +53,7 @@ def perplexity(
         check_output_file(output, input_files)
 
     language_model, tokenizer = load_language_model(model)
+    check_readable(tokenizer, source.paragraphs(), f"the corpus {source.name}")
     text = _TokenStream(source.paragraphs(), tokenizer)
     total_loss, num_tokens = _sliding_window_loss(language_model, tokenizer, iter(text), stride)
     if num_tokens == 0:

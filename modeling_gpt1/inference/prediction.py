@@ -1,12 +1,11 @@
 """Adds a fine-tuned model's predictions to texts or to the rows of a table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Unpack
 
 import pandas as pd
-import pyarrow as pa
 from datasets import Dataset
 
 from ..data.columns import ColumnOptions
@@ -21,7 +20,7 @@ from ..data.tables import (
     check_writable,
     is_list_of_texts,
     open_table,
-    write_table,
+    write_extended_table,
 )
 from ..data.transformations import Transform
 from ..loading.models import Model, kind_of, load_head
@@ -41,6 +40,7 @@ def predict(
     output_prefix: str = "",
     per_device_eval_batch_size: Positive = 32,
     transform: Transform | None = None,
+    on_rows: Callable[[int, int], Any] | None = None,
     **options: Unpack[ColumnKeywords],
 ) -> pd.DataFrame:
     """Add a fine-tuned model's prediction and its probabilities to every row.
@@ -58,6 +58,7 @@ def predict(
         output_prefix: a prefix for the names of the new columns
         per_device_eval_batch_size: rows in a batch
         transform: the input transformation, if the checkpoint does not record it
+        on_rows: A function that is called after each batch, with the number of rows that are done and of all rows.
         label_column: a column of labels, so that it is not taken for the text
         problem_type: stop unless the model is for this kind of problem
     """
@@ -78,7 +79,7 @@ def predict(
     predictor: Predictor | Tagger
     if kind_of(model) == "tagger":
         other_columns = asdict(replace(column_options, text_column=None))
-        refuse("does not apply to a model that labels tokens", transform=transform, **other_columns)
+        refuse("does not apply to a model that labels tokens", transform=transform, on_rows=on_rows, **other_columns)
         table = table or _open_single_texts(input_file)
         predictor = Tagger(
             *load_head(model), table, column_options.text_column, per_device_eval_batch_size, output_prefix
@@ -89,7 +90,7 @@ def predict(
             raise ValueError(f"The model is for {head.problem_type}. Leave out --problem_type.")
         if table is None:
             table, column_options = _open_texts(input_file, head)
-        predictor = Predictor(head, table, column_options, per_device_eval_batch_size, output_prefix)
+        predictor = Predictor(head, table, column_options, per_device_eval_batch_size, output_prefix, on_rows)
 
     if output:
         return _write_file(predictor, output)
@@ -136,8 +137,7 @@ def _write_file(predictor: Predictor | Tagger, path: Path) -> pd.DataFrame:
             yield row
 
     if is_first_process():
-        schema = pa.schema([*predictor.table.schema, *predictor.new_columns.items()])
-        write_table(path, schema, remember_predictions())
+        write_extended_table(path, predictor.table, predictor.new_columns, remember_predictions())
         note_output_file(path)
     return pd.DataFrame({predictor.prediction_column: predictions})
 

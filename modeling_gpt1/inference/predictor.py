@@ -11,12 +11,13 @@ from ..data.columns import (
     ColumnOptions,
     RowTexts,
     find_empty_column,
-    find_label_column,
+    find_label_columns,
     find_text_columns,
     read_texts,
 )
 from ..data.labels import choice_names
 from ..data.tables import Row, Table
+from ..data.vocabulary_check import check_readable
 from ..metrics.problems import make_problem
 from .head import Head
 
@@ -44,24 +45,23 @@ class Predictor:
         options: ColumnOptions,
         batch_size: int,
         prefix: str,
+        on_rows: Callable[[int, int], Any] | None = None,
     ) -> None:
         self.head = head
         self.table = table
         self.batch_size = batch_size
+        self.on_rows = on_rows
+        self.num_done = 0
         self.transformation = head.transformation(table, options)
-        label_column = find_label_column(table, options, {}) if options.label_column else None
-        self.roles = find_text_columns(table, self.transformation, options, head.columns, label_column)
+        label_columns = find_label_columns(table, options, {}) if options.label_column else []
+        self.roles = find_text_columns(table, self.transformation, options, head.columns, label_columns)
 
         # Reading the table once beforehand also finds a broken row before the model does any work.
         self.num_rows = 0
         self.num_choices = 0
         self.num_empty = 0
         self.num_truncated = 0
-        for example in self._examples():
-            self.num_rows += 1
-            self.num_choices = max(self.num_choices, len(example.texts.get("choices", [])))
-            if example.is_empty:
-                self.num_empty += 1
+        check_readable(head.tokenizer, self._count_and_read(), table.name)
 
         names = choice_names(head.names[0], self.num_choices) if head.has_choices else head.names
         self.problem = make_problem(head.problem_type, names, head.has_choices)
@@ -74,10 +74,17 @@ class Predictor:
     def rows(self) -> Iterator[Row]:
         """Yield the table's rows with the new columns, in order. A row with no text has None in them."""
         with tqdm(desc="Predicting", total=self.num_rows, unit=" rows", delay=1, disable=None) as progress:
+
+            def count(rows: int) -> None:
+                progress.update(rows)
+                self.num_done += rows
+                if self.on_rows:
+                    self.on_rows(self.num_done, self.num_rows)
+
             for chunk in self._chunks():
                 texts = [example.texts for example in chunk if not example.is_empty]
-                progress.update(len(chunk) - len(texts))
-                predictions = self._predict(texts, on_batch=progress.update)
+                count(len(chunk) - len(texts))
+                predictions = self._predict(texts, on_batch=count)
                 for example in chunk:
                     new_cells = dict.fromkeys(self.new_columns) if example.is_empty else next(predictions)
                     yield example.row | new_cells
@@ -87,6 +94,13 @@ class Predictor:
             logger.warning(f"Cut {self.num_truncated:,} of {self.num_rows:,} texts to fit {limit} tokens.")
         if self.num_empty:
             logger.warning(f"{self.num_empty:,} row(s) have an empty text, and got no prediction.")
+
+    def _count_and_read(self) -> Iterator[Any]:
+        for example in self._examples():
+            self.num_rows += 1
+            self.num_choices = max(self.num_choices, len(example.texts.get("choices", [])))
+            self.num_empty += example.is_empty
+            yield from example.texts.values()
 
     def _check_new_columns(self) -> None:
         if len(set(self.problem.value_names)) < len(self.problem.value_names):

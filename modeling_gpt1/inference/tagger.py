@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 from ..data.columns import find_sentence_column
 from ..data.tables import Row, Table
 from ..data.tables.cells import read_text
+from ..data.vocabulary_check import check_readable
 from ..integration.tokenizer import GPT1Tokenizer
 from .running import evaluating, input_device
 
@@ -37,6 +38,8 @@ class Tagger:
         self.new_columns = {self.prediction_column: pa.list_(_SPAN_TYPE)}
         if self.prediction_column in table.columns:
             raise ValueError(f"{table.name} already has a column {self.prediction_column!r}. Pass --output_prefix.")
+        column = self.text_column
+        check_readable(tokenizer, (read_text(place, column, row.get(column)) for place, row in table), table.name)
 
     def rows(self) -> Iterator[Row]:
         """Yield the table's rows with their spans, in order. A row with no text gets None."""

@@ -1,18 +1,16 @@
 """Gives each token of a text its surprisal, and the word that it belongs to."""
 
 import bisect
-import logging
 import math
 import re
 from collections.abc import Iterator
 from itertools import chain, pairwise
 from typing import NamedTuple
 
+from ..data.vocabulary_check import check_readable
 from ..integration.models import GPT1ForCausalLM
 from ..integration.tokenizer import GPT1Tokenizer
 from .scoring import score
-
-logger = logging.getLogger(__name__)
 
 
 class Token(NamedTuple):
@@ -29,6 +27,7 @@ def score_tokens(
     The first token follows a newline. As in minicons, the others see only the text, unless `after_newline`.
     """
     texts = list(dict.fromkeys(texts))
+    check_readable(tokenizer, texts, "the sentences")
     prepared = [tokenizer.prepare_text(text) for text in texts]
     encoded = tokenizer(prepared, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
 
@@ -42,10 +41,6 @@ def score_tokens(
     window_scores = score(model, tokenizer, targets, contexts, reduction="none", progress=True)
     # The windows cover every token once and in order, so the scores line up with the tokens.
     log_probabilities = chain.from_iterable(window_scores)
-
-    num_unknown = sum(ids.count(tokenizer.unk_token_id) for ids in encoded["input_ids"])
-    if num_unknown:
-        logger.warning(f"{num_unknown:,} symbol(s) are not in the vocabulary, and are scored as <unk>.")
 
     tokens: dict[str, list[Token]] = {text: [] for text in texts}
     for text, ids, offsets in zip(texts, encoded["input_ids"], encoded["offset_mapping"], strict=True):

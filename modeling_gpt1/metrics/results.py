@@ -103,6 +103,8 @@ def _text_columns(data: TaskData, columns: dict[str, Any], taken_names: list[str
     texts = {}
     for role in TEXT_ROLES:
         original_names = data.columns.get(role, [])
+        if role != "choices":
+            original_names = original_names[-1:]  # A title has been joined to its text.
         for position, name in enumerate(original_names):
             cells = columns[role]
             if len(original_names) > 1:  # Each choice had a column of its own.

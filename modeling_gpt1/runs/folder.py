@@ -8,6 +8,7 @@ from typing import Any
 
 from transformers import TrainingArguments
 
+from ..loading.damage import check_files
 from ..metrics.results import RESULTS
 from ..support.files import read_json
 from ..support.outputs import RUN_RECORD, OutputFolder, claim
@@ -95,6 +96,10 @@ class RunFolder:
     def check_repeats_finished_run(self, record: Record, given_flags: Collection[str]) -> None:
         """Refuse, or warn of, the flags that come too late because the run is finished."""
         assert self.record is not None
+        try:
+            check_files(self.path)
+        except ValueError as error:
+            raise ValueError(f"{str(error).rstrip('.')}. To train again, use another --output_dir.") from error
         setup = latest_setup(self.record)
         changes = describe_changes(setup, record["settings"], [name for name in setup if name in given_flags])
         if changes:

@@ -42,6 +42,8 @@ def migrate_record(record: dict[str, Any]) -> None:
     rules = record.pop("rules", {})  # Format 4 noted here how a run from before it went on.
     defaults = record.setdefault("defaults", dict(rules.get("default_arguments", {})))
     settings = record["settings"]
+    if record["format"] < 5:
+        defaults["reads_as_paper"] = True  # Its weights have learned from the paper's layout of the tokens.
     if record["format"] < 4 or rules.get("default_recipe"):
         defaults["recipe"] = "paper"
         is_before_format_3 = record["format"] < 3 or rules.get("split_covers_every_class") is False

@@ -124,6 +124,8 @@ def label_cases(**multiple_choice):
     return [
         changes("label_column", "again", DATA="@wide.csv"),
         refused("skip_empty", "false", DATA="@gaps.csv"),
+        changes_report("labels", ["dog", "cat"], DATA="@numbered.csv"),
+        refused("labels", ["dog", "cat"], **RTE),
         changes("answer_format", "from_0", DATA="@ones.csv", **multiple_choice),
         refused("answer_format", "letter"),
         refused("decimal", ","),

@@ -39,6 +39,7 @@ def write_tables(folder):
         "wide": rows.assign(more=sentences(40, 2), again=rows["label"][::-1].tolist(), copy=rows["label"]),
         "gaps": rows.assign(text=["", *rows["text"][1:]]),
         "scores": rows.assign(label=[f"{1 + n % 4},500" for n in range(40)]),
+        "numbered": rows.assign(label=[0, 1] * 20),
         "questions": questions,
         "ones": questions.assign(label=1),
     }

@@ -21,7 +21,7 @@ def test_the_label_keywords_add_every_column_option():
 
 
 def test_the_column_keywords_lack_only_those_for_reading_labels():
-    for_labels = ["label_separator", "decimal", "answer_format", "skip_empty"]
+    for_labels = ["labels", "label_separator", "decimal", "answer_format", "skip_empty"]
     assert types_of(ColumnKeywords) == types_of(LabelKeywords, without=for_labels)
 
 

@@ -7,6 +7,8 @@ from .heads import make_head
 
 
 def test_a_task_needs_a_head_with_its_labels(base, data_dir, caplog):
+    caplog.set_level("INFO", "modeling_gpt1")
+
     def scores_with(*labels):
         return evaluate(make_head(base, id2label=dict(enumerate(labels))), task="rte", data_dir=data_dir)
 

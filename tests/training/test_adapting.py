@@ -2,7 +2,7 @@
 
 import pytest
 
-from modeling_gpt1 import pretrain
+from modeling_gpt1 import generate, pretrain
 
 from ..tiny import assert_same_weights, read_json, sentences
 
@@ -23,6 +23,14 @@ def test_adapting_shows_the_perplexity_before_and_after_and_keeps_the_best(gpt1,
     assert list(validated) == list(range(0, 21, 2))
     assert results["eval_perplexity"] == pytest.approx(min(validated.values())) == validated[results["kept_step"]]
     assert results["eval_perplexity"] < results["eval_perplexity_before"] == validated[0]
+
+
+@pytest.mark.parametrize(("recipe", "stops"), [("adapt", True), ("paper", False)])
+def test_a_model_adapted_to_short_documents_ends_its_texts(recipe, stops, base, tmp_path):
+    poems = ["the cat sat on the mat"] * 400
+    pretrain(poems, tmp_path, model=base, recipe=recipe, learning_rate=2e-2, max_steps=80, total_batch_size=4)
+    text = generate("the cat", model=tmp_path, temperature=0, max_new_tokens=40)
+    assert (len(text.split()) <= 6) == stops
 
 
 def test_a_model_that_only_gets_worse_stays_as_it_was(base, tmp_path, caplog):

@@ -20,11 +20,13 @@ from tqdm.auto import tqdm
 
 from ...integration.tokenizer import GPT1Tokenizer
 from ...support.files import write_json
+from ..vocabulary_check import check_unknown_share
 from .sources import CorpusSource, Documents
 
 _HELD_OUT_SHARE = 0.01
 _MOST_HELD_OUT_BLOCKS = 1024
 _MOST_SECTIONS = 16
+_TOKENS_TO_INSPECT = 10_000
 _CHARACTERS_PER_BATCH = 2**20
 
 
@@ -33,23 +35,29 @@ def load_corpus(
     tokenizer: GPT1Tokenizer,
     block_size: int,
     cache_dir: str | os.PathLike[str] | None = None,
+    ends_documents: bool = False,
 ) -> "Corpus":
-    """Tokenize a corpus on all cores, or find its tokens in the cache (by default in `HF_HOME/assets`)."""
+    """Tokenize a corpus on all cores, or find its tokens in the cache (by default in `HF_HOME/assets`).
+
+    With `ends_documents`, the eos token comes between two documents, so that a model learns to end a text.
+    """
     if not isinstance(source, CorpusSource):
         source = CorpusSource(source)
     backend = _plain_backend(tokenizer)
-    path = _cache_path(source, backend, cache_dir)
+    path = _cache_path(source, backend, cache_dir, ends_documents)
 
     summary_path = path.with_suffix(".json")  # It is written last, so it marks the tokens as complete.
     with FileLock(path.with_suffix(".lock")):  # One process tokenizes, and the others wait.
         if not (summary_path.exists() and path.exists()):
             summary_path.unlink(missing_ok=True)
-            write_json(summary_path, _tokenize(source, tokenizer, backend, path))
+            write_json(summary_path, _tokenize(source, tokenizer, backend, path, ends_documents))
     summary = json.loads(summary_path.read_bytes())
     corpus = Corpus(path, block_size=block_size, **summary)
 
     if corpus.tokens == 0:
         raise ValueError(f"The corpus {source.name} is empty.")
+    spaced = np.memmap(path, dtype=corpus.dtype, mode="r")[:: max(1, corpus.tokens // _TOKENS_TO_INSPECT)]
+    check_unknown_share(float(np.mean(spaced == tokenizer.unk_token_id)), f"the corpus {source.name}")
     if corpus.tokens < 2 * block_size:
         raise ValueError(
             f"The corpus {source.name} is too short: it has {corpus.tokens:,} tokens, and needs "
@@ -147,8 +155,10 @@ def _plain_backend(tokenizer: GPT1Tokenizer) -> Tokenizer:
     return backend
 
 
-def _cache_path(source: CorpusSource, backend: Tokenizer, cache_dir: str | os.PathLike[str] | None) -> Path:
-    key = json.dumps([source.fingerprint(), backend.to_str()], sort_keys=True)
+def _cache_path(
+    source: CorpusSource, backend: Tokenizer, cache_dir: str | os.PathLike[str] | None, ends_documents: bool
+) -> Path:
+    key = json.dumps([source.fingerprint(), backend.to_str(), ends_documents], sort_keys=True)
     name = hashlib.sha256(key.encode()).hexdigest()[:24]
     folder = Path(cache_dir or cached_assets_path("modeling_gpt1", "corpora"))
     folder.mkdir(parents=True, exist_ok=True)
@@ -160,6 +170,7 @@ def _tokenize(
     tokenizer: GPT1Tokenizer,
     backend: Tokenizer,
     path: Path,
+    ends_documents: bool,
 ) -> dict[str, Any]:
     """Write the corpus's token ids to a file, and return the fields of `Corpus` that describe them."""
     dtype = "<u2" if backend.get_vocab_size() <= 2**16 else "<u4"
@@ -168,7 +179,7 @@ def _tokenize(
     tokens = 0
     progress = tqdm(desc="Tokenizing", unit=" tokens", unit_scale=True, disable=None)
     with progress, path.open("wb") as file:
-        for texts in _batches(source.paragraphs()):
+        for texts in _batches(source.paragraphs(ends_documents)):
             prepared = [tokenizer.prepare_text(text) for text in texts]
             encodings = backend.encode_batch_fast(prepared, add_special_tokens=False)
             ids = []
@@ -176,6 +187,8 @@ def _tokenize(
                 ids.extend(encoding.ids)
                 if text.endswith("\n"):
                     ids.append(newline_id)
+                elif not text and ends_documents:
+                    ids += [tokenizer.eos_token_id, newline_id]  # A prompt starts after a newline.
             data = np.array(ids, dtype=dtype).tobytes()
             file.write(data)
             digest.update(data)

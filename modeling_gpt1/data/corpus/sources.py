@@ -6,7 +6,7 @@ import itertools
 import math
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO, TypeAlias
@@ -17,7 +17,7 @@ from huggingface_hub import HfApi
 
 from ..tables.cells import read_text
 from ..tables.json_files import JsonTable
-from ..tables.readers import HUB_ERRORS, HUB_ID, open_table, reader_for
+from ..tables.readers import HUB_ERRORS, HUB_ID, READERS, open_table, reader_for
 from ..tables.table import Row, Table, TableOptions, flag
 from ..tables.text_files import format_suffix, is_compressed, open_text
 from .folders import CORPUS_SUFFIXES, find_corpus_files
@@ -77,11 +77,19 @@ class CorpusSource(TableOptions):
         has_file_suffix = is_compressed(path) or format_suffix(path) in CORPUS_SUFFIXES
         return None if has_file_suffix or path.exists() else self.corpus
 
-    def paragraphs(self) -> Iterator[str]:
-        """Yield the paragraphs of all documents, as `read_paragraphs` cuts them."""
+    def paragraphs(self, marks_documents: bool = False) -> Iterator[str]:
+        """Yield the paragraphs of all documents, as `read_paragraphs` cuts them.
+
+        With `marks_documents`, an empty string comes between two documents.
+        """
+        has_begun = False
         for document in itertools.islice(self._documents(), self.max_documents):
             with document as file:
-                yield from read_paragraphs(file, self.keep_newlines)
+                for index, paragraph in enumerate(read_paragraphs(file, self.keep_newlines)):
+                    if marks_documents and has_begun and index == 0:
+                        yield ""
+                    has_begun = True
+                    yield paragraph
 
     def files(self) -> list[Path]:
         """Return the corpus's files, of which the Hub and a Python object have none.
@@ -111,10 +119,16 @@ class CorpusSource(TableOptions):
         if not self.name or not path.exists():
             raise FileNotFoundError(f"The corpus {self.name} does not exist.")
         if path.is_dir():
-            return find_corpus_files(path)
+            return find_corpus_files(path, self._holds_documents)
         if not path.is_file():
             raise ValueError(f"The corpus {self.name} is neither a file nor a folder. Save it as a file.")
         return [path.resolve()]
+
+    def _holds_documents(self, path: Path) -> bool:
+        reader = READERS.get(format_suffix(path))
+        with suppress(ValueError):
+            return reader is not None and self.text_column.casefold() in map(str.casefold, reader(path, self).columns)
+        return False
 
     def _takes(self, option: str, tables: Sequence[Table], has_text_files: bool) -> bool:
         """Tell whether an option has an effect on this corpus. `tables` are those among its files."""

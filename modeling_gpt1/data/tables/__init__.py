@@ -7,7 +7,7 @@ header.
 
 from .readers import TableSource, check_options_apply, is_list_of_texts, open_table
 from .table import Row, Table, TableOptions
-from .writers import check_writable, write_table
+from .writers import check_writable, write_extended_table, write_table
 
 __all__ = [
     "Row",
@@ -18,5 +18,6 @@ __all__ = [
     "check_writable",
     "is_list_of_texts",
     "open_table",
+    "write_extended_table",
     "write_table",
 ]

@@ -18,6 +18,8 @@ MOST_LEVELS = 100
 TOO_DEEP = f"lists and objects are nested beyond the limit of {MOST_LEVELS} levels"
 
 _PLAIN_TYPES = (str, int, float, Decimal, datetime.date, datetime.time, datetime.timedelta, type(None))
+_FORMULA_START = re.compile(r"[\t\r]|\s*[=+\-@]")
+_SIGNED_NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _START_OF_VALUE = re.compile(r"[^\s\ufeff]")  # Joined files have a BOM at each seam.
 _LIST_ITEM = re.compile(
@@ -67,6 +69,17 @@ def read_text(place: str, column: str, value: Any, limit: float = MOST_CHARACTER
             f"{cell} holds {surrogate[0]!r}, a lone surrogate: half of a character, such as an emoji cut in two."
         )
     return text
+
+
+def looks_like_formula(text: str) -> bool:
+    """Tell whether a spreadsheet would run a text, or would once the apostrophes before it were gone."""
+    bare = text.lstrip("'")
+    return bool(_FORMULA_START.match(bare)) and not _SIGNED_NUMBER.fullmatch(bare)
+
+
+def unguard_formula(text: str) -> str:
+    """Remove the apostrophe with which a CSV file keeps a text from running as a formula."""
+    return text[1:] if text.startswith("'") and looks_like_formula(text) else text
 
 
 def is_blank(value: Any) -> bool:

@@ -4,16 +4,18 @@
 takes a letter for the delimiter.
 """
 
+import codecs
 import csv
 import itertools
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from .cells import MOST_CHARACTERS_IN_A_CELL
+from .cells import MOST_CHARACTERS_IN_A_CELL, unguard_formula
 from .grids import TITLE_SEARCH_ROWS, GridRows, GridTable
 from .table import NAMES_OF_TAB
-from .text_files import format_suffix, open_text
+from .text_files import encoding_of, format_suffix, open_text
+from .usual_names import is_usual_name
 
 _USUAL_DELIMITERS = (",", ";", "\t", "|")
 _NO_DELIMITER = "\x1f"  # No text holds this character. In a file with one column, a comma is text.
@@ -33,11 +35,31 @@ class _Dialect:
     is_quoted: bool
 
 
+@dataclass(frozen=True)
+class CsvForm:
+    """`delimiter` is None if the file's suffix decides it. `preamble` is the text above the header."""
+
+    delimiter: str | None = None
+    encoding: str = "utf-8"
+    preamble: str = ""
+
+
 class CsvTable(GridTable):
     option_names = ("encoding", "delimiter", "quoting", "skip_rows", "column_names")
 
     def _grid_rows(self) -> GridRows:
         return self._parse(self._dialect)
+
+    @property
+    def form(self) -> CsvForm:
+        """Return how to write a file that opens in a spreadsheet as this one does."""
+        dialect = self._dialect
+        with open_text(self.path, self.options.encoding, dialect.newline) as file:
+            preamble = "".join(itertools.islice(file, dialect.lines_above_header))
+        encoding = codecs.lookup(self.options.encoding or encoding_of(self.path)).name
+        # A code page may lack a label's letters. Excel reads UTF-8 rightly if it has a BOM.
+        kept_encoding = encoding if encoding.startswith("utf") else "utf-8-sig"
+        return CsvForm(None if dialect.delimiter == _NO_DELIMITER else dialect.delimiter, kept_encoding, preamble)
 
     def _parse(self, dialect: _Dialect) -> GridRows:
         csv.field_size_limit(max(csv.field_size_limit(), MOST_CHARACTERS_IN_A_CELL))
@@ -54,7 +76,7 @@ class CsvTable(GridTable):
             try:
                 for cells in reader:
                     number += 1
-                    yield number, cells
+                    yield number, [unguard_formula(cell) for cell in cells]
             except csv.Error as error:
                 raise ValueError(f"{self._place(number + 1)}: {_explain(error)}") from error
 
@@ -77,7 +99,13 @@ class CsvTable(GridTable):
             raise ValueError(f"{self.name} is not {encoding} text. If it is text, name its --encoding.")
 
         unquoted_header = re.sub(_QUOTED_CELL, "x", header)
+        is_given = delimiter is not None
         delimiter = self._choose_delimiter(delimiter, unquoted_header)
+        rivals = [
+            each for each in _USUAL_DELIMITERS if 0 < unquoted_header.count(each) == unquoted_header.count(delimiter)
+        ]
+        if len(rivals) > 1 and not is_given and delimiter != "\t":
+            delimiter = self._break_tie(rivals, unquoted_header)
         dialect = _Dialect(
             lines_above_header=skipped,
             newline=newline,
@@ -106,6 +134,14 @@ class CsvTable(GridTable):
         if "\t" in header and format_suffix(self.path) != ".csv":
             return "\t"
         return max([_NO_DELIMITER, *_USUAL_DELIMITERS], key=header.count)  # The first wins a tie.
+
+    def _break_tie(self, delimiters: list[str], header: str) -> str:
+        """Choose among delimiters that are equally common in the header: the one that gives more usual names."""
+        usual_names = {each: sum(map(is_usual_name, header.split(each))) for each in delimiters}
+        best, second, *_ = sorted(delimiters, key=lambda each: -usual_names[each])
+        if usual_names[best] == usual_names[second]:
+            raise ValueError(f"{self.name}: its cells may be separated by {best!r} or by {second!r}. Pass --delimiter.")
+        return best
 
     def _may_be_unquoted_tsv(self, header: str, delimiter: str) -> bool:
         has_quoted_header = not self.options.column_names and re.search(r'(^|\t)"', header)

@@ -8,7 +8,7 @@ from typing import Any
 import openpyxl
 from openpyxl.utils.escape import unescape
 
-from .cells import Formula, to_text
+from .cells import Formula, is_blank, to_text
 from .grids import TITLE_SEARCH_ROWS, GridRows, GridTable
 
 _FORMULA_TYPE = "f"
@@ -31,29 +31,41 @@ class ExcelTable(GridTable):
             is_blank_line = all(value is None for value in values)
             yield number, [] if is_blank_line else values
 
+    @property
+    def header_number(self) -> int:
+        return next(number for number, cells in self._grid_rows() if not all(map(is_blank, cells)))
+
+    def row_numbers(self) -> list[int]:
+        """Return the place in the sheet of each of `all_rows`."""
+        return [number for number, _ in self._numbered_rows()]
+
+    def filled_sheets(self) -> list[str]:
+        with self._open_sheets() as sheets:
+            return [name for name, sheet in sheets.items() if _has_values(sheet)]
+
     def _top_rows(self) -> list[list[str]]:
-        sheet_name = self._sheet_name
+        sheet_name = self.sheet_name
         with self._open_sheets() as sheets:
             rows = sheets[sheet_name].iter_rows(max_row=TITLE_SEARCH_ROWS, values_only=True)
             return [[to_text(value) for value in row] for row in rows]
 
     def _rows_of_cells(self, data_only: bool) -> GridRows:
-        sheet_name = self._sheet_name
+        sheet_name = self.sheet_name
         first_row = self._rows_above_header + 1
         with self._open_sheets(data_only) as sheets:
             yield from enumerate(sheets[sheet_name].iter_rows(min_row=first_row), start=first_row)
 
     @cached_property
-    def _sheet_name(self) -> str:
+    def sheet_name(self) -> str:
         """Choose the sheet that the options name, or else the only one that is not empty."""
         with self._open_sheets() as sheets:
-            filled = [name for name, sheet in sheets.items() if _has_values(sheet)]
-        if self.options.sheet in sheets:
+            names = list(sheets)
+        if self.options.sheet in names:
             return self.options.sheet
-        candidates = filled or list(sheets)[:1]
+        candidates = self.filled_sheets() or names[:1]
         if self.options.sheet is None and len(candidates) == 1:
             return candidates[0]
-        raise ValueError(f"{self.name} has the sheets {list(sheets)}. Choose one with --sheet.")
+        raise ValueError(f"{self.name} has the sheets {names}. Choose one with --sheet.")
 
     @contextmanager
     def _open_sheets(self, data_only: bool = False) -> Iterator[dict[str, Any]]:

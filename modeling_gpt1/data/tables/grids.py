@@ -114,7 +114,7 @@ def _count_title_rows(rows: Sequence[Sequence[str]]) -> int:
 
     The header is the first row that is not empty, unless that has no usual column name and a later row
     shows two of three signs: it has a usual name, it follows an empty row, and the table becomes wider
-    there.
+    there. Becoming three or more cells wide for three rows is enough by itself.
     """
     widths = [len([cell for cell in row if cell.strip()]) for row in rows]
     has_usual_name = [any(map(is_usual_name, row)) for row in rows]
@@ -128,6 +128,8 @@ def _count_title_rows(rows: Sequence[Sequence[str]]) -> int:
         next_row_is_as_wide = index + 1 < len(rows) and widths[index + 1] >= widths[index]
         widens = is_first_wide_row and (next_row_is_as_wide or has_usual_name[index])
         signs = [has_usual_name[index], follows_empty_row, widens]
-        if signs.count(True) >= 2:
+        first_widths = [width for width in widths[index:] if width][:3]
+        is_plainly_a_table = widths[index] > 2 and min(first_widths) > 2 and max(first_widths) == widths[index]
+        if signs.count(True) >= 2 or (is_first_wide_row and len(first_widths) > 1 and is_plainly_a_table):
             return index
     return 0

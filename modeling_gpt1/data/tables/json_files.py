@@ -10,6 +10,7 @@ from typing import Any
 from .cells import JsonNumber, json_values
 from .table import UNNAMED_INDEX, FileTable, NumberedRows, Row
 from .text_files import format_suffix, open_text
+from .usual_names import is_usual_name
 
 
 class JsonTable(FileTable):
@@ -123,7 +124,7 @@ def _is_array_of_objects(value: Any) -> bool:
 
 def _are_columns(parts: list[Any]) -> bool:
     """Tell whether an object's values are arrays of cells, all of one length."""
-    if len(parts) < 2 or not _are_all(list, parts) or _are_all(dict, parts[0]):
+    if not parts or not _are_all(list, parts) or _are_all(dict, parts[0]):
         return False
     return len({len(part) for part in parts}) == 1
 
@@ -131,13 +132,14 @@ def _are_columns(parts: list[Any]) -> bool:
 def _rows_of_nested_objects(whole: dict[str, Row]) -> list[Row]:
     """Read "columns", which is pandas' default, or its transpose "index".
 
-    The keys that are numbers belong to the rows. Where neither kind is, the rows are the more numerous.
+    The keys that are numbers belong to the rows, and usual names to the columns.
+    Failing both, the rows are the more numerous.
     """
     outer_keys = list(whole)
     inner_keys = list(dict.fromkeys(key for part in whole.values() for key in part))
-    if all(map(str.isdecimal, inner_keys)):
+    if all(map(str.isdecimal, inner_keys)) or any(map(is_usual_name, outer_keys)):
         has_rows_outside = False
-    elif all(map(str.isdecimal, outer_keys)):
+    elif all(map(str.isdecimal, outer_keys)) or any(map(is_usual_name, inner_keys)):
         has_rows_outside = True
     else:
         has_rows_outside = len(outer_keys) > len(inner_keys)

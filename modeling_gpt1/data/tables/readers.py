@@ -10,6 +10,7 @@ import pandas as pd
 from datasets import Dataset, load_dataset
 from datasets.exceptions import DatasetsError
 
+from .class_folders import ClassFolders
 from .csv_files import CsvTable
 from .excel_files import ExcelTable
 from .json_files import JsonTable
@@ -29,7 +30,8 @@ READERS: dict[str, type[FileTable]] = {
     ".xlsm": ExcelTable,
     ".parquet": ParquetTable,
 }
-_DOCUMENT_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers", ".doc", ".docx", ".pdf", ".epub")
+_SPREADSHEET_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers")
+_DOCUMENT_SUFFIXES = (".doc", ".docx", ".pdf", ".epub")
 _BINARY_SUFFIXES = (".arrow", ".feather", ".pkl", ".zip", ".tar", ".tgz", ".7z", ".rar", ".zst", ".lz4")
 
 HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
@@ -62,7 +64,7 @@ def open_table(source: Any, options: TableOptions, name: str = "the table") -> T
 def _open_file(source: str | os.PathLike[str], options: TableOptions) -> Table:
     path = Path(source).expanduser()
     if path.is_dir():
-        raise IsADirectoryError(f"{source} is a folder. Name a file in it.")
+        return ClassFolders(path, options)
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {source}.")
     reader = reader_for(path) or CsvTable
@@ -74,6 +76,8 @@ def reader_for(path: Path) -> type[FileTable] | None:
     suffix = format_suffix(path)
     reader = READERS.get(suffix)
     is_compressed_binary = is_compressed(path) and reader in (ExcelTable, ParquetTable)
+    if suffix in _SPREADSHEET_SUFFIXES:
+        raise ValueError(f"{path} is a {suffix} file. Open it in a spreadsheet program, and save it as .xlsx.")
     if suffix in _DOCUMENT_SUFFIXES or suffix in _BINARY_SUFFIXES or is_compressed_binary:
         raise ValueError(
             f"{path} is a {full_suffix(path)} file. Unpack it, or save it as .txt, .csv, .jsonl, .xlsx or .parquet."

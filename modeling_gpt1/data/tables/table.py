@@ -31,7 +31,7 @@ def flag(help: str, default: Any = None) -> Any:
 class TableOptions:
     """How to read a file whose layout is unusual or ambiguous."""
 
-    encoding: str | None = flag("the text encoding, such as cp1251; default: detect UTF-8, UTF-16 or cp1252")
+    encoding: str | None = flag("the text encoding, such as cp1251; default: detect it")
     delimiter: str | None = flag("the character between cells; default: detect a comma, semicolon, tab or |")
     quoting: Quoting | None = flag("csv if quotes enclose cells, none if they are text; default: detect")
     skip_rows: int = flag("the number of rows above the header; default: skip a title if there is one", 0)

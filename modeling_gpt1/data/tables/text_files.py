@@ -8,29 +8,29 @@ import logging
 import lzma
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
-from bs4 import UnicodeDammit
+import chardet
 
 logger = logging.getLogger(__name__)
 
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SAMPLE_BYTES = 2**16
-_NON_ASCII_BYTES = bytes(range(128, 256))
 
 
 @contextmanager
 def open_text(path: Path, encoding: str | None, newline: str | None = None) -> Iterator[TextIO]:
     """Open a file for reading, and detect its encoding if none is given. An error names the file."""
-    status = path.stat()
     try:
-        encoding = encoding or _detect_encoding(path, status.st_size, status.st_mtime_ns)
+        encoding = encoding or encoding_of(path)
         with _open(path, "rt", encoding=codec_for(encoding), newline=newline) as file:
             yield file
     except UnicodeError as error:
-        raise ValueError(f"{path} is not {encoding} text ({error}). Name its encoding with --encoding.") from error
+        place = f"{path}, line {_first_unreadable_line(path, str(encoding))}"
+        name = str(encoding).removesuffix("-sig")
+        raise ValueError(f"{place} is not {name} text. Mend that line, or name the file's --encoding.") from error
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise ValueError(f"{path} cannot be read as a {path.suffix or 'text'} file: {error}") from error
 
@@ -69,22 +69,31 @@ def _open(path: Path, mode: str, **options: Any) -> Any:
     return opener(path, mode, **options)
 
 
+def encoding_of(path: Path) -> str:
+    """Return the name of the codec that a file was written with."""
+    status = path.stat()
+    return _detect_encoding(path, status.st_size, status.st_mtime_ns)
+
+
 @functools.lru_cache
 def _detect_encoding(path: Path, size: int, modified: int) -> str:
-    """Go by a BOM, or else try UTF-8 before cp1252. `size` and `modified` only key the cache."""
-    sample = _first_non_ascii_piece(path) or b"plain ASCII"
-    encoding = UnicodeDammit(sample, user_encodings=["utf-8", "cp1252"]).original_encoding or "utf-8"
+    """`size` and `modified` only key the cache."""
+    with _open(path, "rb") as file:
+        pieces = iter(lambda: file.read(_SAMPLE_BYTES) + file.readline(_SAMPLE_BYTES), b"")
+        sample = next((piece for piece in pieces if not piece.isascii()), b"")  # ASCII shows no encoding.
+    # UTF-8 is no matter of statistics: other encodings hardly ever spell its characters. A stray byte is then an error.
+    others = [character for character in sample.decode(errors="surrogateescape") if not character.isascii()]
+    if sum("\udc80" <= character <= "\udcff" for character in others) <= len(others) / 2:
+        return "utf-8-sig" if sample.startswith(codecs.BOM_UTF8) else "utf-8"
+
+    guess = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"]
+    encoding = codecs.lookup(guess or "utf-8").name
     if not encoding.startswith("utf"):
         logger.warning(f"{path} is not UTF-8, so it is read as {encoding}. If that is wrong, pass --encoding.")
-    # A codec skips the BOM only if its name states no byte order.
-    return encoding.removesuffix("le").removesuffix("be")
+    return encoding
 
 
-def _first_non_ascii_piece(path: Path) -> bytes:
-    """Find a piece of the file that can show its encoding, which plain ASCII cannot."""
-    with _open(path, "rb") as file:
-        while piece := file.read(_SAMPLE_BYTES):
-            if not piece.isascii():
-                may_end_inside_a_character = len(piece) == _SAMPLE_BYTES
-                return piece.rstrip(_NON_ASCII_BYTES) if may_end_inside_a_character else piece
-    return b""
+def _first_unreadable_line(path: Path, encoding: str) -> int:
+    with _open(path, "rt", encoding=encoding, errors="replace") as file, suppress(UnicodeError):
+        return next((number for number, line in enumerate(file, start=1) if "\ufffd" in line), 1)
+    return 1

@@ -1,4 +1,4 @@
-"""Lists the names that people give their columns. With these, a table needs no flags. Earlier names win."""
+"""Lists the names that people give their columns. With these, a table needs no flags."""
 
 import itertools
 import re
@@ -14,7 +14,12 @@ TEXT_NAMES = (
     "content",
     "body",
     "utterance",
+    "description",
+    "comment_text",
+    "review_text",
+    "tweet_text",
 )
+TITLE_NAMES = ("title", "subject", "headline")  # Such a column is read before the text.
 PAIR_NAMES = (
     ("text", "text_pair"),
     ("premise", "hypothesis"),

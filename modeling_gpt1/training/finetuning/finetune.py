@@ -146,8 +146,7 @@ def finetune(
         elif train_file is not None:
             refuse("goes with --task", data_dir=data_dir)
             transformation = TRANSFORMATIONS[transform] if transform else None
-            recorded_labels = list(earlier["settings"].get("id2label", {}).values()) if earlier else []
-            data = load_user_data(transformation, files, table_options, column_options, recorded_labels)
+            data = load_user_data(transformation, files, table_options, column_options, earlier and earlier["settings"])
             default_recipe = "auto"
         else:
             raise ValueError("Pass either --train_file or --task.")

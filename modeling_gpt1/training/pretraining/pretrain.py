@@ -98,7 +98,8 @@ def pretrain(
             _turn_off_dropout(language_model)
 
         # Tokenize the corpus, and cut it into blocks.
-        tokenized = load_corpus(source, tokenizer, block_size, cache_dir)
+        ends_documents = recipe_name != "paper" and not defaults_of(earlier).get("reads_as_paper")
+        tokenized = load_corpus(source, tokenizer, block_size, cache_dir, ends_documents)
         trainer = _make_trainer(language_model, tokenizer, args, tokenized)
         logger.info(
             f"Recipe {recipe_name}: {language_model.num_parameters():,} parameters, "

@@ -32,8 +32,7 @@ def make_arguments(
         # The default depends on the number of processes, and a run keeps the batch that it began with.
         values["total_batch_size"] = earlier["settings"]["total_batch_size"]
     values.update(recipe_defaults)
-    values.update(defaults_of(earlier))
-    values.pop("recipe", None)  # It has chosen the class.
+    values.update({name: value for name, value in defaults_of(earlier).items() if hasattr(arguments_class, name)})
     for name, value in flags.items():
         if value is not None or name not in values:
             values[name] = value

@@ -68,7 +68,7 @@ def test_blocks_are_contiguous_and_share_no_token_with_the_held_out_text(tokens,
     argvalues=[
         (b" \n", "is empty"),
         (b"a cat", "too short"),
-        (b"\xef\xbb\xbf" + b"a " * 2**16 + b"\xe9", "t.txt is not utf-8"),
+        (b"\xef\xbb\xbf" + b"a " * 2**16 + b"\xe9", "t.txt, line 1 is not utf-8 text"),
     ],
 )
 def test_a_useless_corpus_is_explained(content, message, tmp_path, tokenizer):

@@ -2,6 +2,7 @@
 
 import csv
 import random
+import re
 
 import openpyxl
 import pandas as pd
@@ -60,6 +61,7 @@ def write_with_random_dialect(path, delimiter, seed):
     rng = random.Random(-seed)
     ending = rng.choice(["\n", "\r\n"])
     names, rows = random_table(seed, [ending, "\r"] if ending == "\r\n" else [], ["text", "label", *NAMES[3:]])
+    rows = [[re.sub(r"^'+(?=[\t\r])", "", cell) for cell in row] for row in rows]  # That would guard a formula.
     with path.open("w", encoding=rng.choice(["utf-8", "utf-8-sig"]), newline="") as file:
         quoting = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
         csv.writer(file, delimiter=delimiter, lineterminator=ending, quoting=quoting).writerows([names, *rows])
@@ -116,8 +118,9 @@ def test_what_openpyxl_writes_is_read_back(write_only, tmp_path):
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".parquet"])
 def test_what_we_write_is_read_back(suffix, tmp_path):
     for seed in seeds_for(suffix):
-        names, rows = random_table(seed, ["\r", "\r\n", "_x000D_", "_x0041", "\x01"], ["text", "label", *NAMES[3:]])
-        rows = [[cell and f"a{cell}" for cell in row] for row in rows]  # so that none starts as a formula does
+        names, rows = random_table(
+            seed, ["\r", "\r\n", "_x000D_", "_x0041", "\x01", "=", "+"], ["text", "label", *NAMES[3:]]
+        )
         schema = pa.schema([(name, pa.string()) for name in names])
         write_table(tmp_path / f"t{suffix}", schema, [dict(zip(names, row, strict=True)) for row in rows])
         assert read_back(tmp_path / f"t{suffix}", names) == rows, seed

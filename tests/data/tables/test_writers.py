@@ -31,7 +31,8 @@ def test_formulas_do_not_run_and_numbers_stay(tmp_path):
     texts = ["=1+1", "@SUM(A1)", "+1+1", "-2+3", "\t=1", "-1.5"]
     for name in ("t.csv", "t.xlsx"):
         write_table(tmp_path / name, strings("=head"), [{"=head": text} for text in texts])
-    assert [row["'=head"] for row in read(tmp_path / "t.csv")] == [*(f"'{text}" for text in texts[:-1]), "-1.5"]
+    assert (tmp_path / "t.csv").read_text().splitlines() == ["'=head", *(f"'{text}" for text in texts[:-1]), "-1.5"]
+    assert [row["=head"] for row in read(tmp_path / "t.csv")] == texts
     cells = openpyxl.load_workbook(tmp_path / "t.xlsx").active["A"]
     assert [(cell.value, cell.data_type) for cell in cells] == [(text, "s") for text in ["=head", *texts]]
 
