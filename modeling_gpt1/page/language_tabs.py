@@ -1,80 +1,94 @@
 """The tabs of a language model: one continues a text, and one colours a text by surprisal."""
 
-import queue
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import gradio as gr
+import pandas as pd
 
 from ..inference.generation import generate
 from ..inference.surprisal import surprisal
 from ..loading.engines import Engine
-from .components import colour_words, notes_box
+from .background import Jobs, Report
+from .components import ColouredText, colour_words, notes_box
 from .served_model import ServedModel
+from .visitor_files import VisitorFiles
 
 _BITS_OF_FULL_COLOUR = 20
-_MOST_LISTED_WORDS = 5
 
 
-def add_language_tabs(served: ServedModel) -> None:
+def add_language_tabs(served: ServedModel, downloads: VisitorFiles, page: gr.Blocks) -> None:
     """Add the tabs to the page that is being built."""
-    _add_generation_tab(served)
+    _add_generation_tab(served, page)
     model, _ = served.pair
     if not isinstance(model, Engine):  # `surprisal` takes no export.
-        _add_surprisal_tab(served)
+        _add_surprisal_tab(served, downloads)
 
 
-def _add_generation_tab(served: ServedModel) -> None:
+def _add_generation_tab(served: ServedModel, page: gr.Blocks) -> None:
     with gr.Tab("Continue"), gr.Row():
         with gr.Column():
             prompt = gr.Textbox(label="Beginning", lines=3)
             length = gr.Slider(1, 500, value=100, step=1, precision=0, label="New tokens")
             temperature = gr.Slider(0, 2, value=0.8, step=0.05, label="Temperature")
-            button = gr.Button("Write", variant="primary")
+            with gr.Row():
+                write_button = gr.Button("Write", variant="primary")
+                stop_button = gr.Button("Stop")
         with gr.Column():
             continuation = gr.Textbox(label="Continuation", lines=12, interactive=False)
             notes = notes_box()
+    jobs = Jobs()
 
-    def stream(text: str, max_new_tokens: int, temperature: float) -> Iterator[dict[Any, Any]]:
-        """Show the text as it grows. `generate` runs in a thread, because it hands its pieces to a callback."""
-        pieces: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+    def stream(request: gr.Request, text: str, max_new_tokens: int, temperature: float) -> Iterator[dict[Any, Any]]:
+        def write(report: Report) -> None:
+            pieces = []
 
-        def write() -> list[str]:
+            def show(piece: str) -> None:
+                pieces.append(piece)
+                report(("".join(pieces), []))
+
             with served.answering() as messages:
-                generate(
-                    text, model=served.pair, max_new_tokens=max_new_tokens, temperature=temperature, on_text=pieces.put
-                )
-            return messages
+                generate(text, model=served.pair, max_new_tokens=max_new_tokens, temperature=temperature, on_text=show)
+            report(("".join(pieces), messages))
 
-        with ThreadPoolExecutor(max_workers=1) as executor:
-            writing = executor.submit(write)
-            writing.add_done_callback(lambda _: pieces.put(None))
-            written = ""
-            while (piece := pieces.get()) is not None:
-                written += piece
-                yield {continuation: written}
-        yield {continuation: written, notes: notes_box(writing.result())}
+        for written, messages in jobs.run(str(request.session_hash), write):
+            yield {continuation: written, notes: notes_box(messages)}
 
-    button.click(stream, [prompt, length, temperature], [continuation, notes])
+    def stop(request: gr.Request) -> None:
+        jobs.stop(str(request.session_hash))
+
+    at_once: dict[str, Any] = {"trigger_mode": "multiple", "concurrency_limit": None, "show_progress": "hidden"}
+    write_button.click(stream, [prompt, length, temperature], [continuation, notes], **at_once)
+    stop_button.click(stop, **at_once)
+    page.unload(stop)
 
 
-def _add_surprisal_tab(served: ServedModel) -> None:
+def _add_surprisal_tab(served: ServedModel, downloads: VisitorFiles) -> None:
+    steps = range(0, _BITS_OF_FULL_COLOUR + 1, 5)
+    scale = colour_words([f"{bits} bits" for bits in steps], [bits / _BITS_OF_FULL_COLOUR for bits in steps])
     with gr.Tab("Surprisal"):
-        text_box = gr.Textbox(label="Text", lines=3)
+        text_box = gr.Textbox(label="Text, with a sentence on each line", lines=3)
         button = gr.Button("Colour", variant="primary")
         notes = notes_box()
-        words = gr.HighlightedText(label="The redder a word, the less the model expected it", interactive=False)
-        listing = gr.Textbox(label="Most surprising words", interactive=False)
+        words = gr.HighlightedText(label="Each word's surprisal, in bits", interactive=False, elem_id="surprisal")
+        gr.HighlightedText(scale, label="The redder a word, the less the model expected it", interactive=False)
+        download = gr.File(label="The table of these values", interactive=False, visible=False)
 
-    def show_surprisal(text: str) -> dict[Any, Any]:
-        shown: dict[Any, Any] = {words: None, listing: ""}
-        with served.answering() as messages:
-            rows = surprisal([text], model=served.pair)
-            strengths = (rows["surprisal"] / _BITS_OF_FULL_COLOUR).clip(upper=1)
-            highest = rows.nlargest(_MOST_LISTED_WORDS, "surprisal")
-            shown[words] = colour_words(rows["word"], strengths)
-            shown[listing] = ", ".join(f"{row.word} ({row.surprisal:.1f} bits)" for row in highest.itertuples())
+    def show_surprisal(request: gr.Request, text: str) -> dict[Any, Any]:
+        shown: dict[Any, Any] = {words: None, download: gr.File(None, visible=False)}
+        with served.answering() as messages, downloads.replacing(str(request.session_hash), "surprisal.csv") as table:
+            shown[words] = _colour_lines(surprisal(text.splitlines() or [""], table, model=served.pair))
+            shown[download] = gr.File(str(table), visible=True)
         return shown | {notes: notes_box(messages)}
 
-    button.click(show_surprisal, text_box, [words, listing, notes])
+    button.click(show_surprisal, text_box, [words, download, notes])
+
+
+def _colour_lines(rows: pd.DataFrame) -> ColouredText:
+    pieces: ColouredText = []
+    for _, line in rows.groupby("sentence_id"):
+        if pieces:
+            pieces.append(("\n", None))
+        numbered = [f"{row.word} {row.surprisal:.1f}" for row in line.itertuples()]
+        pieces += colour_words(numbered, (line["surprisal"] / _BITS_OF_FULL_COLOUR).clip(upper=1))
+    return pieces

@@ -46,22 +46,30 @@ class ServedModel:
     @contextmanager
     def answering(self) -> Iterator[list[str]]:
         """Wait until the model is free, and yield a list that gathers the warnings and the error of a request."""
-        package_logger = logging.getLogger("modeling_gpt1")
-        handler = _WarningList()
-        with self._lock:
-            package_logger.addHandler(handler)
-            try:
-                yield handler.messages
-            except _USER_ERRORS as error:
-                handler.messages.append(str(error) or type(error).__name__)
-            finally:
-                package_logger.removeHandler(handler)
+        with self._lock, gathering_messages() as messages:
+            yield messages
+
+
+@contextmanager
+def gathering_messages() -> Iterator[list[str]]:
+    """Yield a list that gathers this thread's warnings, and an error that the user's input has caused."""
+    package_logger = logging.getLogger("modeling_gpt1")
+    handler = _WarningList()
+    package_logger.addHandler(handler)
+    try:
+        yield handler.messages
+    except _USER_ERRORS as error:
+        handler.messages.append(str(error) or type(error).__name__)
+    finally:
+        package_logger.removeHandler(handler)
 
 
 class _WarningList(logging.Handler):
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self.messages: list[str] = []
+        self.thread = threading.get_ident()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.messages.append(record.getMessage())
+        if record.thread == self.thread:  # Another visitor's request may be running too.
+            self.messages.append(record.getMessage())

@@ -13,11 +13,12 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from .downloads import Downloads
+from .components import STYLE
 from .language_tabs import add_language_tabs
 from .served_model import ServedModel
-from .spreadsheet_tab import add_spreadsheet_tab
+from .spreadsheet_tab import SpreadsheetTab
 from .text_tab import add_text_tab
+from .visitor_files import VisitorFiles
 
 _HOST = "127.0.0.1"
 # With this, the browser itself refuses any script, font or image from another host.
@@ -31,25 +32,30 @@ _FILE_ROUTES = ("/gradio_api/file", "/gradio_api/proxy")
 def serving(served: ServedModel, port: int | None = None) -> Iterator[str]:
     """Serve a model's page in the background, and yield its address. Afterwards no upload is left on disk."""
     with tempfile.TemporaryDirectory(prefix="gpt1-app-") as folder, _gradio_environment(folder):
-        downloads = Downloads(Path(folder).resolve())
-        page = _make_page(served, downloads)
+        downloads = VisitorFiles(Path(folder).resolve())
+        page = _make_page(served, VisitorFiles(Path(folder).resolve()), downloads)
         try:
             yield _launch(page, port, downloads)
         finally:
             page.close(verbose=False)
 
 
-def _make_page(served: ServedModel, downloads: Downloads) -> gr.Blocks:
+def _make_page(served: ServedModel, uploads: VisitorFiles, downloads: VisitorFiles) -> gr.Blocks:
+    def delete_files(request: gr.Request) -> None:
+        uploads.close(str(request.session_hash))
+        downloads.close(str(request.session_hash))
+
     with gr.Blocks(title="GPT-1", analytics_enabled=False) as page, gr.Tabs():
         if served.head:
             add_text_tab(served, served.head)
-            add_spreadsheet_tab(served, served.head, downloads, page)
+            SpreadsheetTab(served, served.head, uploads, downloads, page)
         else:
-            add_language_tabs(served)
+            add_language_tabs(served, downloads, page)
+        page.unload(delete_files)
     return page
 
 
-def _launch(page: gr.Blocks, port: int | None, downloads: Downloads) -> str:
+def _launch(page: gr.Blocks, port: int | None, downloads: VisitorFiles) -> str:
     """Start the server. Each setting is spelled out, since Gradio would otherwise read it from the environment."""
     middleware = [
         # Another site could point its own name at the loopback address, and then read the page's answers.
@@ -67,6 +73,7 @@ def _launch(page: gr.Blocks, port: int | None, downloads: Downloads) -> str:
             ssr_mode=False,
             num_workers=0,
             footer_links=[],
+            css=STYLE,
             app_kwargs={"middleware": middleware},
             inline=False,
             quiet=True,
@@ -100,9 +107,9 @@ def _gradio_environment(folder: str) -> Iterator[None]:
 
 
 class _Guard:
-    """Serves no file but the finished predictions, and gives each response the content policy."""
+    """Serves no file but the finished results, and gives each response the content policy."""
 
-    def __init__(self, app: ASGIApp, downloads: Downloads) -> None:
+    def __init__(self, app: ASGIApp, downloads: VisitorFiles) -> None:
         self.app = app
         self.downloads = downloads
 
@@ -120,5 +127,5 @@ class _Guard:
 
     def _is_refused(self, route: str) -> bool:
         if route.startswith(_DOWNLOAD_ROUTE):
-            return not self.downloads.offers(Path(route.removeprefix(_DOWNLOAD_ROUTE)))
+            return not self.downloads.holds(Path(route.removeprefix(_DOWNLOAD_ROUTE)))
         return any(file_route in route for file_route in _FILE_ROUTES)

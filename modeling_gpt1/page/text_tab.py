@@ -29,6 +29,7 @@ def add_text_tab(served: ServedModel, head: Head) -> None:
         with gr.Column():
             answer = gr.Textbox(label="Answer", interactive=False)
             probabilities = gr.Label(label="Probabilities", show_heading=False, visible=False)
+    answered = gr.State(())  # These texts have the answer that is shown, whatever has been typed since.
 
     def show_answer(*texts: str) -> Iterator[dict[Any, Any]]:
         """Show the answer at once, and then the words, which take longer."""
@@ -37,6 +38,7 @@ def add_text_tab(served: ServedModel, head: Head) -> None:
             row = _predict(served, head, texts)
         by_label = _with_prefix(row or {}, "probability_")
         yield {
+            answered: texts,
             answer: _answer_text(row) if row else "",
             probabilities: gr.Label(by_label, visible=bool(by_label)),
             words: gr.HighlightedText(None, label="Words"),
@@ -45,7 +47,7 @@ def add_text_tab(served: ServedModel, head: Head) -> None:
         if row:
             yield show_words(texts, label=None)
 
-    def show_words_for_clicked_label(click: gr.SelectData, *texts: str) -> dict[Any, Any]:
+    def show_words_for_clicked_label(click: gr.SelectData, texts: tuple[str, ...]) -> dict[Any, Any]:
         return show_words(texts, label=click.value)
 
     def show_words(texts: tuple[str, ...], label: str | None) -> dict[Any, Any]:
@@ -59,8 +61,8 @@ def add_text_tab(served: ServedModel, head: Head) -> None:
             shown = gr.HighlightedText(_colour_parts(weights), label=title)
         return {words: shown, notes: notes_box(messages)}
 
-    button.click(show_answer, boxes, [answer, probabilities, words, notes], show_progress_on=words)
-    probabilities.select(show_words_for_clicked_label, boxes, [words, notes], show_progress_on=words)
+    button.click(show_answer, boxes, [answered, answer, probabilities, words, notes], show_progress_on=words)
+    probabilities.select(show_words_for_clicked_label, answered, [words, notes], show_progress_on=words)
 
 
 def _box_titles(head: Head) -> list[str]:

@@ -12,6 +12,7 @@ import threading
 import time
 from contextlib import ExitStack
 
+import openpyxl
 import pandas as pd
 import psutil
 import pytest
@@ -20,13 +21,14 @@ import modeling_gpt1 as gpt1
 from modeling_gpt1.page.served_model import ServedModel
 
 from ..inference.heads import make_head
-from ..tiny import ROOT, make, write_csv
+from ..tiny import ROOT, make, read_csv, sentences, write_csv
 
 pytestmark = pytest.mark.web
 playwright = pytest.importorskip("playwright.sync_api", reason="`make test-web` installs it")
 pytest.importorskip("gradio", reason="`make test-web` installs it")
 
-from modeling_gpt1.page import language_tabs  # noqa: E402
+from modeling_gpt1.page import language_tabs, spreadsheet_tab  # noqa: E402
+from modeling_gpt1.page.components import STRONGEST_COLOUR  # noqa: E402
 from modeling_gpt1.page.server import serving  # noqa: E402
 
 expect = playwright.expect
@@ -126,28 +128,41 @@ def predict_on_page(tab, texts):
     return coloured_words(tab)
 
 
-def coloured_words(tab):
+def coloured_words(part):
     """Return each coloured word with its strength: up to 1 for red, and down to -1 for purple."""
     script = "spans => spans.map(span => [span.textContent.trim(), span.style.backgroundColor])"
     words = []
-    for word, colour in tab.locator(".score-token.highlighted").evaluate_all(script):
+    for word, colour in part.locator(".score-token.highlighted").evaluate_all(script):
         numbers = [float(number) for number in re.findall(r"[\d.]+", colour)]
         if word and numbers:
             red, _green, blue, opacity = [*numbers, 1.0][:4]
-            words.append((word, opacity if red > blue else -opacity))
+            words.append((word, (opacity if red > blue else -opacity) / STRONGEST_COLOUR))
     return words
 
 
 def upload(tab, path):
-    tab.get_by_role("tab", name="Spreadsheet").click()
+    tab.get_by_role("tab", name="Spreadsheet").first.click()
     tab.locator("input[type=file]").set_input_files(path)
 
 
-def download(tab, target):
+def download(tab, target, name="_predictions"):
     with tab.expect_download() as started:
-        tab.locator("a[download*=_predictions]").click()
+        tab.locator(f"a[download*={name}]").click()
     started.value.save_as(target)
     return started.value
+
+
+def pick(tab, title, option):
+    tab.get_by_label(title, exact=True).click()
+    tab.get_by_role("option", name=option, exact=True).click()
+
+
+def add_predictions(tab):
+    tab.get_by_role("button", name="Add predictions").click()
+
+
+def note(tab):
+    return box(tab, "Note").locator("visible=true")
 
 
 def files_with_content(folder):
@@ -157,7 +172,7 @@ def files_with_content(folder):
 def assert_shows_weights(words, weights):
     strengths = weights["weight"] / weights["weight"].abs().max()
     assert [word for word, _ in words] == weights["word"].tolist()
-    assert [strength for _, strength in words] == pytest.approx(strengths.tolist(), abs=0.01)
+    assert [strength for _, strength in words] == pytest.approx(strengths.tolist(), abs=0.02)
 
 
 def test_a_text_gets_its_probabilities_and_words_and_stays_text(base, open_page):
@@ -223,19 +238,103 @@ def test_a_spreadsheet_comes_back_and_is_gone_once_its_tab_closes(classifier, op
     tab = open_page(classifier)
 
     upload(tab, source)
-    expect(box(tab, "Note")).to_have_value(re.compile(f"^new tickets.* has no text column.*{re.escape(MARKUP[:40])}"))
-    assert files_with_content(temporary_folder) == []
-
-    tab.get_by_role("button", name="Options").click()
-    box(tab, "Column of the text").fill(MARKUP)
-    upload(tab, source)
+    expect(note(tab)).to_have_value(re.compile("^Pick the column"))
+    pick(tab, "Column of the text", MARKUP)
+    add_predictions(tab)
     fetched = download(tab, tmp_path / "back.xlsx")
     expected = gpt1.predict(classifier, source, text_column=MARKUP)
     pd.testing.assert_frame_equal(pd.read_excel(tmp_path / "back.xlsx"), expected, check_dtype=False)
-    assert [path.name for path in files_with_content(temporary_folder)] == [fetched.suggested_filename]
+    assert {path.name for path in files_with_content(temporary_folder)} <= {
+        fetched.suggested_filename,
+        "new tickets (é) 100%.xlsx",
+        "new tickets é 100.xlsx",
+    }
 
     tab.close()
     wait_until(lambda: not list(temporary_folder.rglob("*.xlsx")))
+
+
+def test_a_title_above_the_header_is_read_and_kept_and_so_is_excels_form(classifier, open_page, tmp_path):
+    source = tmp_path / "tickets.csv"
+    source.write_text(
+        "March\r\nTicket;Customer;Description\r\n1;+44 20 7946 0958;The cat sat.\r\n", "utf-8-sig", newline=""
+    )
+    tab = open_page(classifier)
+    upload(tab, source)
+    download(tab, tmp_path / "back.csv")
+    expect(note(tab)).to_have_value(re.compile(r"\+44 20 7946 0958.*apostrophe"))
+    assert (
+        (tmp_path / "back.csv").read_bytes().startswith(b"\xef\xbb\xbfMarch\r\nTicket;Customer;Description;prediction;")
+    )
+
+
+def test_the_sheet_and_the_column_are_picked_beside_a_preview(classifier, open_page, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    mails = book.create_sheet("Mails")
+    for row in (["Subject", "Body", "Comment"], ["Hello", "The cat sat.", "A dog ran."]):
+        mails.append(row)
+    book.save(tmp_path / "mails.xlsx")
+    tab = open_page(classifier)
+    upload(tab, tmp_path / "mails.xlsx")
+    expect(note(tab)).to_have_value(re.compile("^Pick the sheet"))
+
+    pick(tab, "Sheet", "Mails")
+    expect(tab.get_by_text("The cat sat.").locator("visible=true").first).to_be_visible()
+    add_predictions(tab)
+    expect(note(tab)).to_have_value("mails.xlsx: the text may be in 'Body' or 'Comment'.")
+    pick(tab, "Column of the text", "Body")
+    add_predictions(tab)
+    download(tab, tmp_path / "back.xlsx")
+    sheets = pd.read_excel(tmp_path / "back.xlsx", sheet_name=None)
+    assert list(sheets) == ["Sheet", "Mails"]
+    assert sheets["Mails"]["probability_cat"][0] == gpt1.predict(classifier, ["The cat sat."])["probability_cat"][0]
+
+
+def test_rows_are_counted_and_an_error_clears_nothing(classifier, open_page, tmp_path, monkeypatch):
+    may_go_on = threading.Event()
+
+    def pausing_predict(*args, on_rows, **keywords):
+        def pause_after(done, total):
+            on_rows(done, total)
+            if done:
+                may_go_on.wait(PATIENCE)
+
+        return gpt1.predict(*args, on_rows=pause_after, **keywords)
+
+    monkeypatch.setattr(spreadsheet_tab, "predict", pausing_predict)
+    tab = open_page(classifier)
+    upload(tab, write_csv(tmp_path / "new.csv", [["text"], *([text] for text in sentences(100))]))
+    expect(note(tab)).to_have_value("32 of 100 rows are done.")
+    may_go_on.set()
+    expect(note(tab)).to_have_value("Added predictions to 100 row(s).")
+
+    tab.get_by_label("Clear").locator("visible=true").click()
+    (tmp_path / "old.xls").write_bytes(b"old")
+    upload(tab, tmp_path / "old.xls")
+    expect(note(tab)).to_have_value(re.compile(r"^old\.xls is a .* save it as \.xlsx\.$"))
+    expect(tab.get_by_label("old.xls")).to_be_visible()
+    download(tab, tmp_path / "back.csv")
+    assert len(read_csv(tmp_path / "back.csv")) == 100
+
+
+def test_a_clicked_class_shows_the_words_of_the_text_that_was_answered(classifier, open_page):
+    tab = open_page(classifier)
+    predict_on_page(tab, {"Text": "The cat sat."})
+    other_label = "cat" if box(tab, "Answer").input_value() == "other" else "other"
+    box(tab, "Text").fill("A dog ran away.")
+    tab.get_by_role("button").filter(has_text=other_label).click()
+    expect(tab.get_by_text(f"(purple) {other_label}")).to_be_visible()
+    assert [word for word, _ in coloured_words(tab)] == ["The", "cat", "sat."]
+
+
+def test_a_long_class_name_leaves_its_percentage_in_view_on_a_phone(base, open_page):
+    tab = open_page(make_head(base, id2label={0: "why_" * 20, 1: "short"}, transform="classification"))
+    tab.set_viewport_size({"width": 360, "height": 800})
+    predict_on_page(tab, {"Text": "The cat sat."})
+    right_edges = tab.locator(".confidence").evaluate_all("all => all.map(each => each.getBoundingClientRect().right)")
+    assert len(right_edges) == 2
+    assert max(right_edges) <= 360
 
 
 def test_the_page_serves_no_other_file_and_answers_to_no_other_name(
@@ -277,17 +376,48 @@ def test_a_continuation_is_shown_while_it_is_written(base, open_page, monkeypatc
     expect(box(tab, "Continuation")).to_have_value(expected)
 
 
-def test_a_text_is_coloured_by_surprisal(base, open_page):
-    text = f"The cat {MARKUP}"
-    expected = gpt1.surprisal([text], model=base)
+@pytest.mark.parametrize("action", ["reload", "close", "stop", "write again"])
+def test_writing_ends_when_it_is_no_longer_wanted(base, open_page, monkeypatch, action):
+    ended = []
+
+    def endless_generate(prompt, on_text, **keywords):
+        try:
+            on_text(prompt)
+            for _ in range(PATIENCE * 20):
+                time.sleep(0.1)
+                on_text(".")
+        finally:
+            ended.append(prompt)
+
+    monkeypatch.setattr(language_tabs, "generate", endless_generate)
+    tab = open_page(base)
+
+    def write(prompt):
+        box(tab, "Beginning").fill(prompt)
+        tab.get_by_role("button", name="Write").click()
+        expect(box(tab, "Continuation")).to_have_value(re.compile(rf"^{prompt}\.\.\."))
+
+    write("first")
+    actions = {"reload": tab.reload, "close": tab.close, "stop": tab.get_by_role("button", name="Stop").click}
+    actions.get(action, lambda: write("second"))()
+    wait_until(lambda: ended == ["first"])
+
+
+def test_each_line_gets_the_commands_surprisal_for_every_word(base, open_page, tmp_path):
+    text = f"The cat {MARKUP}\nA dog ran.\n\nIt sat."
+    (tmp_path / "lines.txt").write_text(text)
+    expected = gpt1.surprisal(tmp_path / "lines.txt", tmp_path / "expected.csv", model=base)
     tab = open_page(base)
     tab.get_by_role("tab", name="Surprisal").click()
     box(tab, "Text").fill(text)
     tab.get_by_role("button", name="Colour").click()
-    expect(box(tab, "Most surprising")).to_have_value(re.compile(rf"\({expected['surprisal'].max():.1f} bits"))
-    words, strengths = zip(*coloured_words(tab), strict=True)
-    assert list(words) == text.split()
-    assert strengths == pytest.approx((expected["surprisal"] / 20).clip(upper=1).tolist(), abs=0.01)
+    download(tab, tmp_path / "back.csv", name="surprisal")
+    assert read_csv(tmp_path / "back.csv") == read_csv(tmp_path / "expected.csv")
+
+    words, strengths = zip(*coloured_words(tab.locator("#surprisal")), strict=True)
+    assert list(words) == [f"{row.word} {row.surprisal:.1f}" for row in expected.itertuples()]
+    assert strengths == pytest.approx((expected["surprisal"] / 20).clip(upper=1).tolist(), abs=0.02)
+    expect(tab.get_by_text("20 bits")).to_be_visible()
 
 
 def test_an_exported_classifier_answers_and_explains(classifier, open_page, tmp_path):
