@@ -44,6 +44,7 @@ setup(
         "pyyaml>=6",
         "scikit-learn>=1.5",
         "scipy>=1.13",
+        "threadpoolctl>=3.1",
         "tabulate>=0.9",
         "tokenizers>=0.22.1",
         "torch>=2.9",

@@ -3,21 +3,24 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-import transformers
+from .support.imports import importing
 
-from .integration.config import GPT1Config
-from .integration.migrations import register_weight_migrations
-from .integration.models import (
-    RELEASED_MODEL,
-    GPT1ForCausalLM,
-    GPT1ForMultipleChoice,
-    GPT1ForQuestionAnswering,
-    GPT1ForSequenceClassification,
-    GPT1ForTokenClassification,
-    GPT1Model,
-    GPT1PreTrainedModel,
-)
-from .integration.tokenizer import GPT1Tokenizer
+with importing():
+    import transformers
+
+    from .integration.config import GPT1Config
+    from .integration.migrations import register_weight_migrations
+    from .integration.models import (
+        RELEASED_MODEL,
+        GPT1ForCausalLM,
+        GPT1ForMultipleChoice,
+        GPT1ForQuestionAnswering,
+        GPT1ForSequenceClassification,
+        GPT1ForTokenClassification,
+        GPT1Model,
+        GPT1PreTrainedModel,
+    )
+    from .integration.tokenizer import GPT1Tokenizer
 
 __all__ = [
     "RELEASED_MODEL",
@@ -105,7 +108,8 @@ else:
     def __getattr__(name: str) -> Any:
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = importlib.import_module(f".{_MODULES[name]}", __name__)
+        with importing():
+            module = importlib.import_module(f".{_MODULES[name]}", __name__)
         return getattr(module, name)
 
     def __dir__() -> list[str]:

@@ -76,9 +76,9 @@ def test_the_tables_benchmark_sets_each_run_beside_the_peers(base, tmp_path, cap
     for seed, split in enumerate(["train", "test"]):
         rows = [[row["text"], row["label"]] for row in tickets(40, seed)]
         write_csv(tmp_path / "tables" / "pets" / f"{split}.csv", [["text", "label"], *rows])
-    flags = {"output_dir": tmp_path / "out", "model": base, "encoder": base, "variants": "plain", "seeds": 1}
+    flags = {"output_dir": tmp_path / "out", "model": base, "encoders": base, "seeds": 1}
     tables.main([str(tmp_path / "tables"), *as_argv(**flags)])
     printed = capsys.readouterr().out
     score = read_json(tmp_path / "out" / "pets-plain-1" / "all_results.json")["test_macro_f1"]
-    assert re.search(rf"\| plain +\| {100 * score:.1f} ", printed)
-    assert all(f"| {peer}" in printed for peer in ("TF-IDF of words", "MiniLM"))
+    assert re.search(rf"\| plain: macro-F1 +\| {100 * score:.1f} ", printed)
+    assert all(f"| {method}: macro-F1" in printed for method in ("TF-IDF", base.name, "frozen", "no_labels"))

@@ -23,7 +23,7 @@ def numbers(table):
 @on_each_gpu
 def test_a_table_trains_resumes_predicts_and_is_evaluated(kind, base, tmp_path):
     rows = tickets(30)
-    run = {"model": base, "max_steps": 2, "save_steps": 1}
+    run = {"model": base, "max_steps": 4, "save_steps": 1, "save_total_limit": 4}
     with stand_in_gpu(kind) as gpu:
         gpt1.finetune(rows, tmp_path / "whole", **run)
         shutil.copytree(tmp_path / "whole/checkpoint-1", tmp_path / "resumed/checkpoint-1")

@@ -1,7 +1,9 @@
 """The entry point: chooses a subcommand, runs it, and turns bad input into a message."""
 
 import argparse
+import atexit
 import ctypes
+import gc
 import importlib.metadata
 import io
 import os
@@ -13,6 +15,7 @@ import torch
 from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
 
+from ..support.imports import importing
 from ..support.quiet import reporting
 from .commands import SUBCOMMANDS, Subcommand
 from .flags import interface_of
@@ -36,13 +39,15 @@ _M_MMAP_MAX = -4
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run `gpt1` with these arguments, or with those of the process, and return its exit status."""
+    atexit.register(gc.freeze)  # Python would spend seconds on collecting the libraries' objects before it exits.
     argv = list(sys.argv[1:] if argv is None else argv)
     subcommand = _choose_subcommand(argv[:1])
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A text may not fit the console's encoding.
     try:
         with reporting():
-            keywords = parse(subcommand, argv[1:])
+            with importing():
+                keywords = parse(subcommand, argv[1:])
             if subcommand.name == "demo" or interface_of(subcommand.function).training:
                 _keep_freed_memory()
             subcommand.run(**keywords)

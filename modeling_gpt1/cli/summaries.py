@@ -29,6 +29,8 @@ def run_lines(results: Mapping[str, Any], folder: str, next_command: str) -> lis
 def _kept_line(results: Mapping[str, Any]) -> str:
     update = f"update {results['kept_step']:,} of {results['train_steps']:,}"
     epoch = f"epoch {results['kept_epoch']:.3g} ({update})"
+    if "seeds" in results and "eval_method" in results:
+        return f"Kept seed {results['best_seed']}, the first of {results['seeds']}: no rows were held out to choose by."
     if "seeds" in results:
         return f"Kept seed {results['best_seed']}, the best of {results['seeds']} by validation, {epoch}."
     return f"Kept {epoch}."

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..support.interface import refuse
 from .labels import AnswerFormat, DecimalMark, Label, ProblemType, are_scores, read_indicator
-from .tables.cells import as_list, read_text, to_text
+from .tables.cells import as_list, is_blank, read_text, to_text
 from .tables.table import Row, Table, flag
 from .tables.usual_names import (
     CHOICE_LIST_NAMES,
@@ -58,7 +58,7 @@ class ColumnOptions:
     question_column: str | None = flag("the column of the question, in multiple choice")
     choice_columns: Sequence[str] | None = flag("a column for each choice, or one column of lists")
     label_column: Sequence[str] | None = flag("the column of the labels, or a column of 0 and 1 for each label")
-    labels: Sequence[str] | None = flag("the names of the classes 0, 1 and so on, or of classes that no row has yet")
+    labels: Sequence[str] | None = flag("the classes of rows that have no labels, or the names of the labels 0, 1, ...")
     label_separator: str | None = flag("the text between several labels in one cell, such as ;")
     problem_type: ProblemType | None = flag("what the model predicts; default: infer it from the labels")
     decimal: DecimalMark | None = flag("the decimal mark, for scores such as 3,800 that have two readings")
@@ -95,7 +95,10 @@ def find_label_columns(table: Table, options: ColumnOptions, known: Roles) -> li
 
 
 def has_label_column(table: Table, options: ColumnOptions) -> bool:
-    return bool(options.label_column or _find_column(table, LABEL_NAMES) or len(_find_indicator_columns(table)) > 1)
+    """Tell whether a table has labels. A column that is still to be filled in has none."""
+    name = _find_column(table, LABEL_NAMES)
+    is_filled = name and any(not is_blank(row.get(name)) for _, row in table)
+    return bool(options.label_column or is_filled or len(_find_indicator_columns(table)) > 1)
 
 
 def _find_indicator_columns(table: Table) -> list[str]:
@@ -166,7 +169,7 @@ def _find_single_text(table: Table, options: ColumnOptions, known: Roles, label:
     others = [name for name in table.columns if name not in label and not _is_row_number(name)]
     titles = [name for name in others if normalize_name(name) in TITLE_NAMES][:1]
     usual = [name for name in others if normalize_name(name) in map(normalize_name, TEXT_NAMES)]
-    if not usual and len(others) == 1 and label:
+    if not usual and len(others) == 1 and (label or options.labels):
         return others  # Only this is left beside the labels and the row numbers.
     body = _require_column(table, "--text_column", None, usual, sure=[*trained_on[-1:], "text"])
     return [*titles, body] if len(trained_on) != 1 else [body]
@@ -268,8 +271,9 @@ def _require_column(
     role = option.removeprefix("--").partition("_column")[0]
     wanted = f"column {given!r}" if given else f"{role} column"
     header = [name[:40] for name in table.columns[:20]]
+    alternative = " To train without labels, name the classes with --labels." if wanted == "label column" else ""
     raise ValueError(
-        f"{table.name} has no {wanted}: its header is {header}. Name it with {option}. "
+        f"{table.name} has no {wanted}: its header is {header}. Name it with {option}.{alternative} "
         "If that is not the header, pass --skip_rows, --delimiter or --column_names."
     )
 

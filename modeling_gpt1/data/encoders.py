@@ -32,8 +32,24 @@ def encode_classification(
     *,
     max_length: int | None = None,
 ) -> Encoded:
-    """Encode each text as `<start> text <extract>`."""
+    """Encode each text as `<start> text <extract>` or, for a head from `finetune`, with its cue."""
+    if has_cue(tokenizer):
+        return _encode_with_cue(tokenizer, texts, max_length or tokenizer.model_max_length)
     return encode_texts(tokenizer, texts, max_length=max_length)
+
+
+def has_cue(tokenizer: GPT1Tokenizer) -> bool:
+    """Tell whether `finetune` has framed a single text with a cue. Truncation then keeps both ends of a text."""
+    return bool(tokenizer.task_tokens and tokenizer.init_kwargs.get("keeps_both_ends"))
+
+
+def _encode_with_cue(tokenizer: GPT1Tokenizer, texts: Sequence[str], max_length: int) -> Encoded:
+    room = max_length - tokenizer.num_special_tokens_to_add()
+    truncated = [len(text) > room and len(_leading_ids(tokenizer, [text], room)[0]) > room for text in texts]
+    # The tokenizer keeps both ends of a long text, so it need not read the middle.
+    end = _AMPLE_CHARACTERS_PER_TOKEN * room
+    ends = [f"{text[:end]} {text[-end:]}" if len(text) > 2 * end else text for text in texts]
+    return Encoded(tokenizer(ends, truncation=True, max_length=max_length)["input_ids"] if ends else [], truncated)
 
 
 def encode_entailment(

@@ -131,7 +131,7 @@ def find_target(
         return Target(SCORES, names=None)
     if column.class_names:
         return Target(ONE_CLASS, tuple(column.class_names))
-    if problem_type is None and are_scores(labels, allow_grades=transformation.symmetric):
+    if problem_type is None and (are_scores(labels, allow_grades=transformation.symmetric) or _are_amounts(labels)):
         _check_no_codes(column, labels)
         return Target(SCORES, names=None)
     return Target(ONE_CLASS, _find_class_names(labels, MOST_CLASSES))
@@ -225,6 +225,18 @@ def are_scores(labels: Sequence[Label], allow_grades: bool = False) -> bool:
         return False
     has_fractions = any(not _WHOLE_NUMBER.fullmatch(label.text) for label in numbers)
     return has_fractions or (allow_grades and len(set(map(_spelling, numbers))) > 2)
+
+
+def _are_amounts(labels: Sequence[Label]) -> bool:
+    """Tell whether whole numbers measure something, as prices and years do, and do not number classes."""
+    matches = [_WHOLE_NUMBER.fullmatch(label.text) for label in labels]
+    numbers = {int(match[1]) for match in matches if match}
+    if len(numbers) <= _FEW_CODES or not all(matches):
+        return False
+    fills_its_range = len(numbers) > (max(numbers) - min(numbers)) / 2
+    if fills_its_range:
+        return min(numbers) not in (0, 1)  # Classes are numbered from there.
+    return len(numbers) > len(labels) / 4  # Codes of classes would repeat.
 
 
 def _check_no_codes(column: LabelColumn, labels: Sequence[Label]) -> None:

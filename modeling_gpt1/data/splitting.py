@@ -1,4 +1,4 @@
-"""Chooses the rows that are held out for validation, and those for a quick trial."""
+"""Chooses the folds of cross-validation, the rows that are held out for validation, and those for a quick trial."""
 
 import random
 from collections import Counter, defaultdict
@@ -7,6 +7,17 @@ from collections.abc import Hashable, Sequence
 from datasets import DatasetDict
 
 HELD_OUT_SHARE = 0.1
+FOLDS = 10
+
+
+def draw_folds(texts: Sequence[Hashable], classes: Sequence[int]) -> list[int]:
+    """Return each row's fold. The folds are stratified, and rows with the same text share one."""
+    class_of_text = dict(zip(texts, classes, strict=True))
+    if len(class_of_text) < 2:
+        raise ValueError("All the rows have the same text, so there is nothing to learn from.")
+    by_class = sorted(class_of_text, key=class_of_text.__getitem__)
+    fold_of_text = {text: place % FOLDS for place, text in enumerate(by_class)}
+    return [fold_of_text[text] for text in texts]
 
 
 def draw_held_out(

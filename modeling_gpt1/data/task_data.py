@@ -2,21 +2,25 @@
 
 import logging
 import os
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 from datasets import Dataset, DatasetDict
 from tqdm.auto import tqdm
 
 from ..integration.tokenizer import GPT1Tokenizer
-from .splitting import sample_rows
+from .splitting import draw_folds, sample_rows
 from .tasks.definitions import get_task
 from .tasks.loading import load_task
 from .transformations import ONE_CLASS, SCORES, TEXT_ROLES, Transformation
 from .vocabulary_check import check_readable
 
 logger = logging.getLogger(__name__)
+
+_BETWEEN_WORDS = re.compile(r"_|(?<=[a-z])(?=[A-Z][a-z])")
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class TaskData:
         columns: For each role, the original names of its columns.
         task: The task's name, if it is one of the paper's.
         dataset: The dataset's id, if it is on the Hub.
+        has_guessed_labels: Whether the model itself has labelled the training rows.
     """
 
     splits: DatasetDict
@@ -43,6 +48,7 @@ class TaskData:
     columns: dict[str, list[str]] = field(default_factory=dict)
     task: str | None = None
     dataset: str | None = None
+    has_guessed_labels: bool = False
 
     @classmethod
     def from_task(
@@ -103,8 +109,20 @@ class TaskData:
         rows = self.splits["train"]
         return self._normalized_texts(rows), list(rows["label"]) if self.has_classes else [0] * len(rows)
 
-    def hold_out(self, indices: Collection[int]) -> "TaskData":
-        """Make these training rows the validation split."""
+    def folds(self) -> np.ndarray:
+        """Return each training row's fold, for cross-validation."""
+        return np.array(draw_folds(*self.strata()))
+
+    def distinct_rows(self, split: str) -> list[int]:
+        """List the rows that do not repeat both the texts and the label of an earlier one."""
+        rows = self.splits[split]
+        first_rows: dict[Any, int] = {}
+        for index, key in enumerate(zip(self._normalized_texts(rows), map(str, rows["label"][:]), strict=True)):
+            first_rows.setdefault(key, index)
+        return list(first_rows.values())
+
+    def hold_out(self, indices: Collection[int], keeps_repeats: bool = False) -> "TaskData":
+        """Make these training rows the validation split, in which a repeated row counts once."""
         rows = self.splits["train"]
         held_out = set(indices)
         if not held_out:
@@ -112,13 +130,46 @@ class TaskData:
                 "No label has two different texts, so there is nothing to validate on. "
                 "Pass --validation_file or, if the labels are scores, --problem_type regression."
             )
-        logger.info(f"Holding out {len(held_out):,} rows for validation.")
+        validated = held_out if keeps_repeats else held_out.intersection(self.distinct_rows("train"))
+        logger.info(f"Holding out {len(validated):,} rows for validation.")
 
         kept = [index for index in range(len(rows)) if index not in held_out]
-        splits = DatasetDict(train=rows.select(kept), validation=rows.select(sorted(held_out)))
+        splits = DatasetDict(train=rows.select(kept), validation=rows.select(sorted(validated)))
         for split, other_rows in self.splits.items():
             splits.setdefault(split, other_rows)
         return replace(self, splits=splits)
+
+    def with_splits(self, **splits: Dataset) -> "TaskData":
+        return replace(self, splits=DatasetDict({**self.splits, **splits}))
+
+    def names_as_texts(self) -> list[str]:
+        """Return the names of the classes, with spaces between their words."""
+        return [_BETWEEN_WORDS.sub(" ", name) for name in self.labels or ()]
+
+    def with_names_as_rows(self) -> "TaskData":
+        """Add each class's name as one more training row, unless it is a mere number."""
+        rows = self.splits["train"].to_list()
+        names = self.names_as_texts()
+        for index, name in enumerate(names):
+            if any(character.isalpha() for character in name):
+                label = index if self.has_classes else [float(other == index) for other in range(len(names))]
+                rows.append({**rows[0], "text": name, "label": label})
+        return self.with_splits(train=Dataset.from_list(rows))
+
+    def with_standardized_scores(self) -> "TaskData":
+        """Shift and scale all scores, so that those of the training rows have mean 0 and deviation 1."""
+        mean, deviation = self.units()
+        standardized = {}
+        for split, rows in self.splits.items():
+            if "label" in rows.column_names:
+                scores = (np.array(rows["label"][:]) - mean) / deviation
+                standardized[split] = rows.remove_columns("label").add_column("label", scores)
+        return self.with_splits(**standardized)
+
+    def units(self) -> tuple[float, float]:
+        """Return the mean and the standard deviation of the training rows' scores."""
+        scores = np.array(self.splits["train"]["label"][:])
+        return float(scores.mean()), float(scores.std()) or 1.0
 
     def sample(self, train: int | None, others: int | None, seed: int) -> "TaskData":
         return replace(self, splits=sample_rows(self.splits, train, others, seed))
@@ -130,7 +181,7 @@ class TaskData:
             self._warn_of_repeated_texts()
 
     def _warn_of_unvalidated_classes(self) -> None:
-        if not self.has_classes or not self.labels:
+        if not self.has_classes or not self.labels or "validation" not in self.splits:
             return
         present = set(self.splits["validation"]["label"])
         absent = [repr(name) for index, name in enumerate(self.labels) if index not in present]

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from ..integration.models import GPT1ForMultipleChoice, GPT1ForSequenceClassification
 from ..integration.tokenizer import GPT1Tokenizer
 from .collators import PaddingCollator
-from .encoders import Encoded, encode_multiple_choice, encode_texts
+from .encoders import Encoded, encode_classification, encode_multiple_choice, encode_texts, has_cue
 
 # These are the parts that a text can play in an example. Each has its flag, such as --question_column.
 TEXT_ROLES = ("text", "text_pair", "question", "choices")
@@ -75,6 +75,8 @@ class Transformation:
     ) -> Encoded:
         """Encode a batch as `<start> first <delim> second <extract>`, for any number of texts."""
         columns = [texts[role] for role in self.all_roles if texts.get(role) is not None]
+        if len(columns) == 1 and has_cue(tokenizer):
+            return encode_classification(tokenizer, columns[0], max_length=max_length)
         if len(columns) <= 2 and not _frames_as_in_the_paper(tokenizer):
             return _encode_with_own_frame(tokenizer, columns, max_length)
         return encode_texts(tokenizer, *columns, max_length=max_length)

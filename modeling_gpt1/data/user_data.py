@@ -20,6 +20,7 @@ from .columns import (
     find_empty_column,
     find_label_columns,
     find_text_columns,
+    has_label_column,
     read_texts,
 )
 from .labels import (
@@ -74,18 +75,22 @@ def load_user_data(
     train_table = tables.pop("train")
     recorded = recorded or {}
     known = recorded.get("input_columns") or {}
+    recorded_type = ONE_CLASS if recorded.get("problem_type") == ONE_CLASS else None
     if transformation is None and recorded.get("transform") and not column_options.text_pair_column:
         transformation = TRANSFORMATIONS[recorded["transform"]]
+    has_labels = not column_options.labels or has_label_column(train_table, column_options)
     if transformation is None:
-        transformation = choose_transformation(train_table, column_options)
+        transformation = choose_transformation(train_table, column_options, has_labels)
         logger.info(f"Going by the columns, the transformation is {transformation.name}.")
 
     # 2. Read the training rows, whose labels show what the head has to predict.
     problem_type = _given_problem_type(transformation, column_options)
+    if not has_labels:
+        return _load_unlabelled(train_table, tables, transformation, problem_type, column_options)
     train = _read_examples(train_table, transformation, column_options, known, problem_type)
     if len(train.labels) < 2:
         raise ValueError(f"{train.name} has {len(train.labels)} labelled row(s), too few to train on.")
-    target = find_target(train.label_column, train.labels, transformation, problem_type)
+    target = find_target(train.label_column, train.labels, transformation, problem_type or recorded_type)
     recorded_labels = list(recorded.get("id2label", {}).values())
     if target.names and are_same_classes(target.names, recorded_labels):
         target = Target(target.problem_type, tuple(recorded_labels))
@@ -104,6 +109,31 @@ def load_user_data(
         _check_labels_repeat(train, data)
     logger.info(_summarize(train, data))
     return replace(data, dataset=hub_id)
+
+
+def _load_unlabelled(
+    table: Table,
+    labelled_tables: Mapping[str, Table],
+    transformation: Transformation,
+    problem_type: str | None,
+    options: ColumnOptions,
+) -> TaskData:
+    """Read training texts that have no labels, for the classes that `options.labels` names."""
+    names = tuple(options.labels or ())
+    if len(set(names)) < max(2, len(names)):
+        raise ValueError("--labels takes two or more different names.")
+    roles = find_text_columns(table, transformation, options, known={})
+    if list(roles) != ["text"] or problem_type not in (None, ONE_CLASS):
+        raise ValueError(f"{table.name} has no labels. Without them, each row needs a single text and gets one class.")
+    rows = [texts for place, row in table if (texts := read_texts(place, row, roles))["text"].strip()]
+    if len(rows) < 2:
+        raise ValueError(f"{table.name} has {len(rows)} text(s), too few to train on.")
+
+    target = Target(ONE_CLASS, names)
+    splits = DatasetDict(train=Dataset.from_list(rows))
+    for split, labelled in labelled_tables.items():
+        splits[split] = load_labelled_table(labelled, transformation, target, roles, options).splits["validation"]
+    return TaskData(splits, transformation, names, ONE_CLASS, _METRICS[ONE_CLASS], roles)
 
 
 def load_labelled_table(

@@ -81,12 +81,18 @@ class _HeadWriter(LayerWriter):
         return _Batch(ids, op.Cast(mask, to=BOOL), positions, last_position)
 
     def _end_full_rows(self, batch: _Batch, tokenizer: GPT1Tokenizer) -> _Batch:
-        """End each row of full length with `<extract>`, which Transformers.js cuts off a long text."""
+        """End each row of full length with `<extract>` or the cue, which Transformers.js cuts off a long text."""
         op = self.op
         max_length = min(tokenizer.model_max_length, self.config.max_position_embeddings)
         is_full = op.Equal(batch.last_position, max_length - 1)
-        is_end = op.And(is_full, op.Equal(batch.positions, batch.last_position))
-        return batch._replace(ids=op.Where(is_end, tokenizer.eos_token_id, batch.ids))
+        sample = tokenizer("a")
+        closing_ids = [
+            each for each, text in zip(sample["input_ids"], sample.sequence_ids(), strict=True) if text is None
+        ]
+        ids = batch.ids
+        for position, token_id in enumerate(closing_ids[1:], start=max_length - len(closing_ids) + 1):
+            ids = op.Where(op.And(is_full, op.Equal(batch.positions, position)), token_id, ids)
+        return batch._replace(ids=ids)
 
     def _shared_prefixes(self, batch: _Batch) -> Value:
         """Mark the tokens at the start of each later choice that equal those of the first choice."""

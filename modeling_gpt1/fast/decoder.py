@@ -16,6 +16,13 @@ from .precision import LayerNorm, cast_together
 
 
 class GPT1Attention(plain.GPT1Attention):
+    def forward(self, x: Tensor, mask: Any, all_tokens: Tensor | None = None, **kwargs: Any) -> Any:
+        """If `x` has only the tokens that a head reads, `all_tokens` has those that they attend to."""
+        if all_tokens is None:
+            return super().forward(x, mask, **kwargs)
+        heads, _ = self.attend(self.qkv_proj(all_tokens), mask, **kwargs)
+        return self.out_proj(heads.index_select(1, mask.read_tokens)), None
+
     def attend(self, qkv: Tensor, mask: Any, cache: Cache | None = None, **kwargs: Any) -> tuple[Tensor, Tensor | None]:
         attend_in_rows = super().attend
         with without_cudnn(qkv):
@@ -30,8 +37,15 @@ class GPT1Block(plain.GPT1Block):
     norm_class = LayerNorm
 
     def forward(self, x: Tensor, mask: Any, **kwargs: Any) -> Tensor:
+        attention = self.attention
+        is_last = attention.layer_idx == attention.config.num_hidden_layers - 1
+        read_tokens = mask.read_tokens if is_last and isinstance(mask, Groups) else None
         with fast_kernels(x, self.training, cast_together(self, x)):
-            return super().forward(x, mask, **kwargs)
+            if read_tokens is None:
+                return super().forward(x, mask, **kwargs)
+            # Nothing reads the other tokens after the last block, so they stay as they are.
+            states = super().forward(x.index_select(1, read_tokens), mask, all_tokens=x, **kwargs)
+            return x.index_copy(1, read_tokens, states.to(x.dtype))
 
 
 class _EmbeddingDropout(plain.Dropout):

@@ -43,7 +43,8 @@ class FastTaskModel(_WithLMHead, plain.GPT1TaskModel):
         if inputs_embeds is None and input_ids is not None and self._packs(input_ids, packing, kwargs):
             per_example = self.count_texts(input_ids.shape, kwargs.get("num_choices"))
             planner = torch.compiler.disable(make_plan) if torch.compiler.is_compiling() else make_plan
-            plan = planner(self.config, input_ids, mask, per_example if self.has_choices else None, with_lm_loss)
+            num_choices = per_example if self.has_choices else None
+            plan = planner(self.config, input_ids, mask, num_choices, with_lm_loss, may_share=not self.training)
             plan = plan and plan.to(input_ids.device, non_blocking=input_ids.is_cuda)
         if plan is None:
             return super().read(input_ids, mask, inputs_embeds, with_lm_loss, *args, **kwargs)

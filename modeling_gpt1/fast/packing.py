@@ -22,6 +22,8 @@ from .kernels import additive_mask
 
 # On a CPU, one more attention call takes about as long as this many query-key pairs. A GPU gets a single call.
 _PAIRS_PER_CALL = 4096
+# With more choices than this, most of the pairs in an example's one row would be masked.
+_MOST_MASKED_CHOICES = 8
 # On a GPU, SDPA copies a mask in every block unless its width is a multiple of this.
 _MASK_ALIGNMENT = 8
 # A larger batch keeps a GPU busy for longer than the host takes to launch it, so padding would only cost time.
@@ -109,6 +111,10 @@ def pack(
         return packing, slot_of_token[index]
     if is_flash_attention_requested(config):
         groups = _group_for_flash(index, in_text, is_packed, device)
+    elif num_choices > _MOST_MASKED_CHOICES and is_host(device):
+        # Each text attends in a row of its own, which repeats the shared tokens.
+        (place_of_token,) = is_packed.flatten().nonzero(as_tuple=True)
+        groups = Groups([index.flatten(0, 1)], [None], place_of_token, device)
     else:
         groups = _group_examples(sizes, mask_inputs if num_choices > 1 else None, device)
     return Packing(tokens[None], position[None], groups, None, len(tokens)), index
@@ -140,7 +146,12 @@ class Groups:
         tokens: For each group, (rows, width): the token in each place. Padding repeats a row's last token.
         masks: For each group, its mask, or None where causality is enough.
         place_of_token: (tokens,): the place that holds each token's output, counted over all groups.
+
+    Attributes:
+        read_tokens: The tokens whose last states are needed, if not all are.
     """
+
+    read_tokens: Tensor | None = None
 
     def __init__(self, tokens: list[Tensor], masks: list[Any], place_of_token: Tensor, device: torch.device) -> None:
         self.shapes = [each.shape for each in tokens]

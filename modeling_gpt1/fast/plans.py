@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..model.architecture_gpt1 import Texts
 from ..model.configuration_gpt1 import GPT1Config
-from .devices import to_host
+from .devices import is_host, to_host
 from .packing import Packing, pack
 
 
@@ -45,12 +45,14 @@ def make_plan(
     num_choices: int | None,
     with_lm_loss: bool,
     for_replay: bool = False,
+    may_share: bool = False,
 ) -> Plan | None:
     """Plan a batch, or return None for one that only the plain pass can take. Its tensors are on the host.
 
     Args:
         num_choices: None for a head that has no choices.
         for_replay: Choose among a few fixed shapes.
+        may_share: Let different examples share the tokens with which they begin, which dropout would tie together.
     """
     if not ids.numel() or (mask is not None and mask.shape != ids.shape):
         return None
@@ -65,6 +67,8 @@ def make_plan(
 
     # The two orders of a pair have no prefix worth sharing, so each is packed as an example of its own.
     shape = (-1, num_choices or 1, texts.real.shape[-1])
+    if may_share and per_example == 1 and is_host(device) and _begin_alike(texts):
+        shape = (1, -1, shape[-1])
     packing, slots = pack(config, texts.tokens.reshape(shape), texts.real.reshape(shape), device, for_replay)
     slots = slots.flatten(0, 1)  # (texts, length)
     lengths = texts.real.sum(dim=-1, keepdim=True)
@@ -72,7 +76,15 @@ def make_plan(
     plan = Plan(**vars(packing), last_slots=last_slots, is_empty=(lengths == 0).view(-1, per_example))
     if with_lm_loss:
         _add_next_tokens(plan, slots, texts.next_token_weights(per_example), keeps_shape=for_replay)
+    elif plan.groups is not None and is_host(device):
+        plan.groups.read_tokens = last_slots.unique()
     return plan
+
+
+def _begin_alike(texts: Texts) -> bool:
+    """Tell whether much of a batch repeats the beginning of its first text, as the texts of `explain` do."""
+    is_repeat = (texts.tokens == texts.tokens[:1]).cumprod(dim=-1)[1:] * texts.real[1:]
+    return bool(is_repeat.sum() > texts.real.sum() / 5)
 
 
 def _add_next_tokens(plan: Plan, slots: Tensor, weights: Tensor, keeps_shape: bool) -> None:

@@ -54,6 +54,7 @@ _SHOWN_SETTINGS = (
     "lora_rank",
     "max_length",
     "recipe",
+    "cue",
     "bf16",
     "seed",
     "seeds",
@@ -110,6 +111,8 @@ def make_card(folder: Path, repo_id: str, license: str = "mit", revision: str | 
         blocks.append(_PINNING.format(repo_id=repo_id) if "trust_remote_code" in snippet else _PINNING_WEIGHTS)
     if scores:
         blocks += ["## Results", _scores_table(scores)]
+    if "eval_method" in results:
+        blocks.append(f"The validation scores come from {_escape(results['eval_method'])}.")
     if run:
         blocks += ["## Training", _settings_table(run, results)]
     blocks += ["## Limits", _LIMITS.format(context=config.max_position_embeddings)]

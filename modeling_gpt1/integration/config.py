@@ -31,6 +31,7 @@ class GPT1Config(SavesPlainCode, plain.GPT1Config):
         no_answer_at_start: The question-answering head gives `<start>` the score of `<extract>`, which has
             read the passage. Scripts take that position for "no answer".
         transform: The input transformation that a head was fine-tuned with.
+        cue: The words that the tokenizer of a fine-tuned head puts after a text, in place of `<extract>`.
         input_columns: The columns that a head was fine-tuned on, by role, so that `gpt1 predict` finds them.
         bos_token_id, sep_token_id, eos_token_id, pad_token_id: The ids of those four tokens. Unless given,
             they are the vocabulary's last four.

@@ -86,7 +86,7 @@ OBSOLETE_CODE = re.compile(
 )
 _SEAL = "\n# Saving replaces this copy unless you edit it. "
 # The digests of the three files in each release since format 5. A test asks for today's.
-_RELEASED_CODE = ("f918a67bbeb1", "1738d4e3b827", "197ce0c63f30")
+_RELEASED_CODE = ("9f1cb562709e", "037234444787", "903a10d506da")
 
 
 # The config

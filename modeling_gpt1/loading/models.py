@@ -54,7 +54,7 @@ def load_language_model(source: Model, takes_exports: bool = False) -> tuple[Any
     else:
         model = load_weights(GPT1ForCausalLM, name)
         tokenizer = load_tokenizer(name, task_tokens=False)
-    return model.to(_best_device()), tokenizer
+    return model.to(best_device()), tokenizer
 
 
 def load_head(source: Model, transform: str | None = None) -> tuple[Any, GPT1Tokenizer]:
@@ -75,7 +75,7 @@ def load_head(source: Model, transform: str | None = None) -> tuple[Any, GPT1Tok
         raise ValueError(
             f"{name} has no task head. Train one with `gpt1 finetune`, or bring one over with `gpt1 convert`."
         )
-    return model.to(_best_device()), tokenizer
+    return model.to(best_device()), tokenizer
 
 
 def kind_of(source: Model) -> Kind:
@@ -142,5 +142,5 @@ def _refuse_export(name: str) -> None:
         )
 
 
-def _best_device() -> torch.device:
+def best_device() -> torch.device:
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")

@@ -173,7 +173,8 @@ class Scores(Problem):
         return logits[:, 0] if len(self.names) == 1 else logits
 
     def answer(self, guess: Any) -> float | list[float]:
-        return np.round(np.asarray(guess, np.float64), 6).tolist()
+        # Seven digits are all that the model's float32 holds, whatever the units.
+        return np.char.mod("%.7g", guess).astype(np.float64).tolist()
 
     def values(self, logits: np.ndarray) -> np.ndarray:
         return logits[:, : len(self.value_names)].astype(np.float64)

@@ -11,7 +11,9 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.multiclass import OneVsRestClassifier
+from threadpoolctl import threadpool_limits
 
+from ..data.splitting import FOLDS
 from ..data.task_data import TaskData
 from ..data.transformations import SCORES, SEVERAL_LABELS
 from .problems import problem_of
@@ -40,16 +42,34 @@ def compare_with_tfidf(
             split_scores = problem_of(data).scores(labels, baseline.guesses(rows))
             scores.update(prefixed(f"{prefix_of(split)}_tfidf", split_scores))
 
+    log_comparison(splits, {**results, **scores}, metric)
+    return scores
+
+
+def cross_validate_tfidf(data: TaskData) -> np.ndarray | None:
+    """Return each training row's guess from a baseline that did not see its fold."""
+    rows = data.splits["train"]
+    folds = data.folds()
+    if FOLDS * len(rows) * _count_outputs(data) > _MOST_ROWS_TIMES_CLASSES:
+        return None
+    guesses = np.array(rows["label"][:])
+    with threadpool_limits(1):  # On a small table, threads would wait for each other longer than they compute.
+        for fold in np.unique(folds):
+            baseline = TfidfBaseline(data.with_splits(train=rows.select(np.flatnonzero(folds != fold))))
+            guesses[folds == fold] = baseline.guesses(rows.select(np.flatnonzero(folds == fold)))
+    return guesses
+
+
+def log_comparison(splits: Sequence[str], results: Mapping[str, Any], metric: str) -> None:
     for split in splits:
         prefix = prefix_of(split)
         contenders = {
             "the model": results.get(f"{prefix}_{metric}"),
-            "TF-IDF": scores.get(f"{prefix}_tfidf_{metric}"),
+            "TF-IDF": results.get(f"{prefix}_tfidf_{metric}"),
             "the commonest answer": results.get(f"{prefix}_majority_{metric}"),
         }
         listed = ", ".join(f"{name} {score:.3f}" for name, score in contenders.items() if score is not None)
-        logger.info(f"On the {len(data.splits[split]):,} {split} rows, {metric}: {listed}.")
-    return scores
+        logger.info(f"On the {results[f'{prefix}_samples']:,} {split} rows, {metric}: {listed}.")
 
 
 class TfidfBaseline:

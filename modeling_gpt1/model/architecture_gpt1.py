@@ -63,16 +63,11 @@ def peek(x: Tensor) -> Any:
         return None
 
 
-def given_tokens(input_ids: Tensor | None, inputs_embeds: Tensor | None) -> tuple[Tensor, torch.Size]:
+def given_tokens(input_ids: Any, inputs_embeds: Any) -> tuple[Tensor, torch.Size]:
     """Return the ids or else the embeddings, and the shape that they have as ids."""
-    if input_ids is not None and inputs_embeds is None:
-        return input_ids.long(), input_ids.shape
-    if inputs_embeds is not None and input_ids is None:
-        return inputs_embeds, inputs_embeds.shape[:-1]
-    raise ValueError("Pass exactly one of input_ids and inputs_embeds.")
-
-
-# The decoder
+    if (input_ids is None) == (inputs_embeds is None):
+        raise ValueError("Pass exactly one of input_ids and inputs_embeds.")
+    return (inputs_embeds, inputs_embeds.shape[:-1]) if input_ids is None else (input_ids.long(), input_ids.shape)
 
 
 class Dropout(nn.Dropout):
@@ -134,7 +129,6 @@ class GPT1Attention(nn.Module):
         if isinstance(mask, dict):
             kwargs |= mask
             mask = None
-
         registry = modeling_utils.ALL_ATTENTION_FUNCTIONS
         attention = registry.get_interface(self.config._attn_implementation, eager_attention_forward)
         dropout = self.dropout.p if self.training else 0.0
@@ -162,7 +156,6 @@ class GPT1Block(GradientCheckpointingLayer):
 
     def __init__(self, config: GPT1Config, layer_idx: int) -> None:
         super().__init__()
-        self.config = config
         self.attention = self.attention_class(config, layer_idx)
         self.attention_norm = self.norm_class(config.hidden_size, eps=config.layer_norm_eps)
         self.mlp = GPT1MLP(config)
@@ -180,7 +173,6 @@ class LSTMBlock(GradientCheckpointingLayer):
 
     def __init__(self, config: GPT1Config, layer_idx: int) -> None:
         super().__init__()
-        self.config = config
         self.lstm = nn.LSTM(config.hidden_size, config.lstm_size, batch_first=True)
         self.dropout = Dropout(config, "residual_dropout")
         self.out_proj = nn.Linear(config.lstm_size, config.hidden_size)
@@ -350,9 +342,6 @@ class GPT1Model(GPT1PreTrainedModel):
         return create_causal_mask(self.config, x, mask, position_ids=documents, **{CACHE: cache})
 
 
-# Pre-training
-
-
 class GPT1GenerationMixin(GenerationMixin):
     """Fits transformers' `generate` to absolute positions, and to tokens that mark the end of a word."""
 
@@ -477,9 +466,6 @@ def _states_to_keep(hidden: Tensor, kept: int | Tensor) -> Tensor:
         return hidden[..., -kept:, :]
     # Only recent releases of transformers pass indices for each row, and have this function.
     return hidden[:, kept] if kept.ndim == 1 else modeling_utils.slice_logits_to_keep(hidden, kept)
-
-
-# Fine-tuning
 
 
 def take_columns(x: Tensor, columns: Tensor) -> Tensor:
@@ -714,7 +700,6 @@ class GPT1ForSequenceClassification(GPT1TaskModel):
         kwargs |= {"position_ids": position_ids, "cache": cache}
         extract, _, lm_loss, out = self.read(input_ids, attention_mask, inputs_embeds, with_lm_loss, **kwargs)
         logits = self.classifier(self.dropout(extract.sum(dim=1)))
-
         if labels is not None and self.num_labels == 1 and self.config.problem_type != "single_label_classification":
             labels = labels.float()
         task_loss = None if labels is None else self.loss_function(labels, logits.float(), self.config)

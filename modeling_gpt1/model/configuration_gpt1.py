@@ -54,7 +54,8 @@ class GPT1Config(PreTrainedConfig):
     add_task_tokens: bool = True  # Without it, a head reads an unframed row's last token, as GPT-2's does.
     token_types: bool = True  # Add the embeddings of `token_type_ids`.
     no_answer_at_start: bool = True  # See `GPT1ForQuestionAnswering`.
-    transform: str | None = None  # This and the next record what a head was fine-tuned on.
+    transform: str | None = None  # This and the next two record what a head was fine-tuned on.
+    cue: str | None = None
     input_columns: dict[str, list[str]] | None = None
     use_cache: bool = True
     tie_word_embeddings: bool = True
@@ -79,8 +80,7 @@ class GPT1Config(PreTrainedConfig):
             if "n_embd" in kwargs and self.intermediate_size == type(self).intermediate_size:
                 kwargs["n_inner"] = 4 * kwargs["n_embd"]
 
-        if self.lstm_size:
-            self.use_cache = False
+        self.use_cache = self.use_cache and not self.lstm_size
         super().__post_init__(**kwargs)
 
     def validate_architecture(self) -> None:
@@ -94,9 +94,9 @@ class GPT1Config(PreTrainedConfig):
 
     @property
     def expects_frame(self) -> bool:
-        """Whether a head reads `<start> text <extract>`. One from `finetune` adds neither, but has learned both."""
+        """Whether a head reads `<start> text <extract>`. One from `finetune` adds neither, but may expect both."""
         has_task_tokens = bool(self.in_vocabulary(self.bos_token_id) and self.in_vocabulary(self.eos_token_id))
-        return has_task_tokens and (self.add_task_tokens or self.transform is not None)
+        return has_task_tokens and (self.add_task_tokens or (self.transform is not None and not self.cue))
 
     def check_fits_context(self, num_tokens: int) -> None:
         """Raise if a text of this length has positions that the model lacks."""

@@ -60,9 +60,14 @@ class GPT1Tokenizer(TokenizersBackend):
     def _encode_plus(self, text: Any, text_pair: Any = None, split_special_tokens: Any = None, **kwargs: Any) -> Any:
         split = self.split_special_tokens if split_special_tokens is None else split_special_tokens
         spells_task_tokens = split is None and self.task_tokens
-        is_framed_alone = text_pair is None and kwargs.get("add_special_tokens", True)
-        if spells_task_tokens and is_framed_alone and not kwargs.get("is_split_into_words"):
+        is_alone = (
+            text_pair is None and kwargs.get("add_special_tokens", True) and not kwargs.get("is_split_into_words")
+        )
+        if spells_task_tokens and is_alone:
             text = [self._without_eos(x) for x in text] if isinstance(text, list | tuple) else self._without_eos(text)
+        is_cut = kwargs.get("truncation_strategy") == "longest_first" and not kwargs.get("return_overflowing_tokens")
+        if self.task_tokens and self.init_kwargs.get("keeps_both_ends") and is_alone and is_cut:
+            text = self._without_middle(text, kwargs["max_length"] - self.num_special_tokens_to_add())
         if not split:
             text, text_pair = self.prepare_text((text, text_pair), spells_task_tokens)
         text_pair = " " if text_pair == "" else text_pair  # transformers would take an empty second text for none.
@@ -89,6 +94,16 @@ class GPT1Tokenizer(TokenizersBackend):
             return KEPT_NEWLINE.ljust(len(line_break[0])) if is_kept else line_break[0]
 
         return _LINE_BREAK.sub(mark, text)
+
+    def _without_middle(self, text: Any, room: int) -> Any:
+        """Blank the words in the middle of a text that has more tokens than there is room for."""
+        if not isinstance(text, str):
+            return [self._without_middle(each, room) for each in text]
+        tokens = self(text if len(text) > room > 1 else "", add_special_tokens=False, verbose=False).encodings[0]
+        if len(tokens) <= room:
+            return text
+        first, last = (tokens.word_to_chars(tokens.word_ids[index]) for index in (room // 2, -1 - room // 2))
+        return text[: first[0]].ljust(last[1]) + text[last[1] :] if first != last else text
 
     def _without_eos(self, text: Any) -> Any:
         """Remove the eos token that TRL appends to each text, because the frame adds it. After a space, it is text."""

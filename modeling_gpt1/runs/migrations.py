@@ -44,6 +44,8 @@ def migrate_record(record: dict[str, Any]) -> None:
     settings = record["settings"]
     if record["format"] < 5:
         defaults["reads_as_paper"] = True  # Its weights have learned from the paper's layout of the tokens.
+    if record["format"] < 5 and settings.get("recipe") == "auto":
+        defaults |= {name: settings[name] for name in ("learning_rate", "num_train_epochs", "total_batch_size")}
     if record["format"] < 4 or rules.get("default_recipe"):
         defaults["recipe"] = "paper"
         is_before_format_3 = record["format"] < 3 or rules.get("split_covers_every_class") is False

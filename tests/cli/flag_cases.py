@@ -239,7 +239,7 @@ CASES = {
         refused("class_weights", "balanced", DATA="@scores.csv", decimal=","),
         changes_report("early_stopping_patience", 1, max_steps=3, eval_steps=1, learning_rate=0, recipe="paper"),
         refused("early_stopping_patience", 1, eval_strategy="no"),
-        changes("max_length", 5),
+        changes("max_length", 12),
         refused("max_length", 65),
         refused("max_length", 2),
         changes("lora_rank", 2),

@@ -112,7 +112,8 @@ def test_a_typed_sentence_gets_its_answer(gpt1, classifier):
 
 
 def test_a_run_is_calm_and_ends_with_a_summary(gpt1, flags, library_warnings):
-    summary, progress = gpt1("finetune", **flags), gpt1.printed.err
+    summary = gpt1("finetune", **flags, validation_file=flags["train_file"], num_train_epochs=3)
+    progress = gpt1.printed.err
     assert "60 rows, text from 'Remark'" in progress
     assert len(re.findall(r"Update \d+ \(epoch \d\): validation loss [\d.]+, accuracy", progress)) == 3
     assert set(re.findall(r"(\w+):\s+\d+%\|", progress)) == {"Training"}

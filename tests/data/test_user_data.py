@@ -171,5 +171,5 @@ def test_the_rows_of_one_text_are_held_out_together(seed):
     rows = [{"text": text, "label": n % 2} for n in range(30) for text in (f"a {n}", f"a {n}", f" A  {n}")]
     splits = split(load_user_data(None, {"train": rows}, TableOptions(), ColumnOptions()), seed)
     trained, held_out = ({text.split()[1] for text in splits[name]["text"]} for name in ("train", "validation"))
-    assert (len(held_out), len(splits["validation"])) == (3, 9)
+    assert (len(held_out), len(splits["validation"])) == (3, 3)  # A repeated row is scored once.
     assert not trained & held_out

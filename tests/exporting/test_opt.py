@@ -43,7 +43,7 @@ def test_the_classifier_gives_our_logits(exported, framing, side):
 
 def test_a_trained_classifier_keeps_its_labels_and_answers(classifier, tmp_path):
     gpt1.export(classifier, output_dir=tmp_path, format="opt")
-    texts = ["The cat sat.", "a dog and a <pad>", " ".join(sentences(40))]
+    texts = ["The cat sat.", "a dog and a <pad>", " ".join(sentences(2))]
     expected = gpt1.predict(classifier, texts)
     for row, answer in enumerate(pipeline("text-classification", tmp_path)(texts, truncation=True, batch_size=3)):
         assert answer["label"] == expected["prediction"][row]

@@ -168,7 +168,8 @@ def test_a_plain_model_skips_padding_and_shared_contexts(training, change, setti
     examples = [[[START, 1, 2, 3, DELIM, answer, EXTRACT] for answer in (5, 6, 7)], [[START, 9, EXTRACT]]]
     with handle if change is hook_every_module else nullcontext():
         model(**choices_batch(examples), packing=argument)
-    assert set(seen) == {(1, 5 + 3 * 2 + 3) if packed else (6, 7)}
+    assert seen[0] == ((1, 5 + 3 * 2 + 3) if packed else (6, 7))
+    assert seen[-1] == ((1, 4) if packed else (6, 7))  # The last block computes only the tokens that the head reads.
 
 
 @pytest.mark.parametrize("training", [False, True])

@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -13,7 +14,7 @@ from modeling_gpt1.runs.migrations import FORMAT
 from modeling_gpt1.runs.records import read_record
 from modeling_gpt1.support.files import write_json
 
-from ..hub.stored import FOLDER, assert_expected_outputs, finetune, finetune_flags
+from ..hub.stored import FOLDER, assert_expected_outputs, finetune, finetune_flags, outputs
 from ..tiny import read_json, weights, write_csv
 
 FORMAT_1 = FOLDER / "format-1"
@@ -134,13 +135,19 @@ def test_format_3_lora_resumes_to_the_merged_weights_of_its_release(tmp_path, ca
     torch.testing.assert_close(weights(run), load_file(FORMAT_3_RUNS / "lora.safetensors"), atol=1e-5, rtol=0)
 
 
-def test_format_4s_plain_call_finishes_as_its_release_would_have(tmp_path, caplog):
+def test_format_4s_plain_call_trains_on_as_its_release_would_have(tmp_path, caplog):
     caplog.set_level("INFO", "modeling_gpt1")
     run = copy_run(FORMAT_4_RUNS / "auto", tmp_path)
     model = FOLDER / "format-4/language_model"
     modeling_gpt1.finetune(FORMAT_4_RUNS / "tickets.csv", run, model=model, learning_rate=0.01, use_cpu=True)
     assert "Resuming from" in caplog.text
-    assert_expected_outputs(run, FORMAT_4_RUNS, "auto", tolerance=1e-3)  # Calibrating magnifies a CPU's rounding.
+    found = outputs(run)
+    expected = read_json(FORMAT_4_RUNS / "expected.json")["auto"]
+    assert (found["ids"], found["labels"]) == (expected["ids"], expected["labels"])
+
+    # It is calibrated as a new run is. That scales the difference between two texts' logits, and nothing more.
+    difference, expected_difference = (np.subtract(*np.reshape(x["values"], (2, -1))) for x in (found, expected))
+    assert difference / difference[0] == pytest.approx(expected_difference / expected_difference[0], rel=0.01)
     assert not list_checkpoints(run)  # Their code has gone with them.
 
 

@@ -118,7 +118,7 @@ def test_a_rare_class_is_validated_too_and_the_data_seed_chooses_the_rows(train,
 @pytest.mark.parametrize("accumulation_steps", [1, 4])
 def test_class_weights_balance_the_loss_and_keep_the_auxiliary_one(accumulation_steps, train, tmp_path, monkeypatch):
     # Without calibration, the saved model is the one that computed the loss.
-    monkeypatch.setattr("modeling_gpt1.training.finetuning.finetune.calibrate", lambda *_: None)
+    monkeypatch.setattr("modeling_gpt1.training.finetuning.steps.correct_head", lambda *_: None)
     rows = tickets()
     results = train(
         validation_file=rows,

@@ -7,14 +7,12 @@ A row of a CSV file reaches the loss in five steps:
 1. `load_user_data` (data/user_data.py) reads it as its texts and the index of its label.
 2. `FinetuningJob.split_data` (job.py) keeps it for training, or holds it out for validation.
 3. `TaskData.encode` (data/task_data.py) has the transformation (data/transformations.py) turn the texts into ids, such
-   as `<start> text <extract>`.
+   as `<start> text <extract>`, or the text and its cue (cue.py).
 4. The transformation's collator pads the ids into a batch.
 5. `HeadTrainer` calls the model (model/architecture_gpt1.py). Its `read` runs the decoder, and its
-   linear layer turns the state of `<extract>` into logits.
+   linear layer turns the state of the last token into logits.
 
-With the default recipe, the loss is the cross-entropy of those logits times the weight of the row's class, which
-`HeadTrainer._weighted_loss` computes. Without class weights the model computes the loss itself: the cross-entropy, or
-the squared error of a score. The paper's recipe adds `lm_loss_weight` times the auxiliary language-model loss.
+recipes.py chooses what happens around the updates, and steps.py does it.
 """
 
 import logging
@@ -31,7 +29,7 @@ from transformers import set_seed
 from ...data.columns import ColumnOptions
 from ...data.tables import TableOptions, TableSource, check_options_apply
 from ...data.task_data import TaskData
-from ...data.transformations import TRANSFORMATIONS, Transform
+from ...data.transformations import SCORES, TRANSFORMATIONS, Transform
 from ...data.user_data import load_user_data
 from ...inference.evaluation import score_head
 from ...inference.head import Head, length_order
@@ -39,6 +37,7 @@ from ...integration.models import RELEASED_MODEL
 from ...integration.tokenizer import GPT1Tokenizer
 from ...loading.models import Model, as_checkpoint
 from ...loading.pretrained import load_tokenizer, load_weights
+from ...metrics.cross_validation import score_folds
 from ...metrics.problems import problem_of
 from ...metrics.results import RESULTS, files_of
 from ...metrics.tfidf import compare_with_tfidf
@@ -47,16 +46,17 @@ from ...runs.records import defaults_of, find_earlier_run
 from ...support.interface import PathLike, Positive, pick, refuse, subcommand, without
 from ...support.outputs import RUN_RECORD, output_path
 from ..arguments import FinetuningArguments
-from ..callbacks import EarlyStopping, PreferLaterOnTie
 from ..model_shapes import check_vocabulary
 from ..running.keywords import FinetuneKeywords
 from ..running.plots import plot_learning_curve
 from ..running.recording import digest_weights
 from ..running.run import Run
-from .head_fitting import calibrate, fit_head
+from . import steps
+from .cue import set_cue
 from .head_trainer import HeadTrainer, balanced_weights
 from .initial_model import InitialModel
 from .job import FinetuningJob, Limits, data_setting, score_files
+from .label_guessing import guess_labels
 from .recipes import Recipe, RecipeName
 from .seeds import run_on_seeds, seed_folders
 from .task_tokens import start_as_words
@@ -100,7 +100,7 @@ def finetune(
             In Python, any of the three files may be a DataFrame, a Dataset or a list of rows.
         output_dir: required: the folder for the model and its results
         transform: classification, entailment, similarity or multiple_choice; default: from the columns
-        validation_file: the rows that choose the best epoch; default: a tenth of the training rows
+        validation_file: the rows that choose the best epoch; default: a tenth of a large table
         test_file: rows that are scored once, after training
         task: train on one of the paper's tasks, such as rte, instead of on files
         data_dir: the folder with the task's official download; default: use the Hub's copy
@@ -116,7 +116,7 @@ def finetune(
         lm_loss_weight: the weight of the auxiliary loss; default: 0, or 0.5 with --recipe paper
         transfer_layers: load only the embeddings and this many blocks; the rest start at random
         from_scratch: start from random weights, with the model's shape and vocabulary
-        freeze_backbone: train only the linear layer
+        freeze_backbone: fit only the linear layer, which takes seconds
         max_train_samples: train on at most this many random rows, for a quick trial
         max_eval_samples: score at most this many random rows of each other split
     """
@@ -148,6 +148,9 @@ def finetune(
             transformation = TRANSFORMATIONS[transform] if transform else None
             data = load_user_data(transformation, files, table_options, column_options, earlier and earlier["settings"])
             default_recipe = "auto"
+            if "label" not in data.splits["train"].column_names:
+                refuse("needs labelled rows", seeds=seeds, from_scratch=from_scratch, recipe=recipe == "paper" or None)
+                data = guess_labels(data, initial_model)
         else:
             raise ValueError("Pass either --train_file or --task.")
 
@@ -180,6 +183,7 @@ def run_job(job: FinetuningJob, path: Path, other_seeds: Sequence[Path] = ()) ->
         other_seeds: The folders of runs from which this one may differ only in its seed.
     """
     earlier = find_earlier_run(path, job.flags.get("resume_from_checkpoint"), other_seeds)
+    job = job.continuing(earlier)
     args = job.training_arguments(path, earlier)
     data, held_out = job.split_data(args, earlier)
 
@@ -187,15 +191,16 @@ def run_job(job: FinetuningJob, path: Path, other_seeds: Sequence[Path] = ()) ->
         # Load the model.
         set_seed(args.seed)
         tokenizer = load_tokenizer(job.initial_model.checkpoint, task_tokens=True)
-        model = job.initial_model.load(data, job.recipe.default_lm_loss_weight)
+        set_cue(tokenizer, job.steps.cue)
+        model = job.initial_model.load(data, job.recipe.default_lm_loss_weight, job.steps.cue)
         check_vocabulary(model.config, tokenizer)
         starting_weights = digest_weights(model)
-        if job.extra_steps.starts_task_tokens_as_words:
+        if job.steps.starts_task_tokens_as_words:
             start_as_words(model, tokenizer)
 
         # Turn the texts into token ids.
-        tokenizer.model_max_length = job.max_length(model.config.max_position_embeddings)
-        encoded = data.encode(tokenizer, tokenizer.model_max_length)
+        tokenizer.model_max_length = job.max_length(tokenizer, model.config.max_position_embeddings)
+        encoded = job.rows_to_learn(data).encode(tokenizer, tokenizer.model_max_length)
 
         # Check the run against what the folder holds.
         trainer = _make_trainer(job, model, tokenizer, args, encoded)
@@ -207,8 +212,7 @@ def run_job(job: FinetuningJob, path: Path, other_seeds: Sequence[Path] = ()) ->
 
         # Train, save and score.
         data.warn_of_weak_splits()
-        results = _train(job, run)
-        _save(run, data)
+        results = _train_and_save(job, run, data)
         results |= _score(run, data, encoded, splits=[split for split in encoded if split != "train"])
         return run.finish(results)
 
@@ -222,11 +226,14 @@ def _make_trainer(
         raise ValueError(f"--dataloader_drop_last would leave none of the {len(train_rows)} training rows.")
 
     # Batches of rows with similar lengths need little padding.
-    validation_rows = encoded["validation"]
-    validation_rows = validation_rows.select(length_order(validation_rows["input_ids"]))
+    validation_rows = encoded.get("validation")
+    if validation_rows is not None:
+        validation_rows = validation_rows.select(length_order(validation_rows["input_ids"]))
+    if job.steps.cross_validates and not model.config.lm_loss_weight:
+        model.get_input_embeddings().requires_grad_(False)  # So few updates would hardly move them.
 
     class_weights = None
-    if job.extra_steps.weighs_classes:
+    if job.steps.weighs_classes:
         class_weights = balanced_weights(np.array(train_rows[:]["label"]), len(job.data.labels or ()))
 
     return HeadTrainer(
@@ -241,41 +248,34 @@ def _make_trainer(
     )
 
 
-def _train(job: FinetuningJob, run: Run) -> dict[str, Any]:
-    """Fit the head, train the whole model and calibrate it, as far as the recipe asks for each."""
-    trainer = run.trainer
-    has_choices = job.data.transformation.has_choices
+def _train_and_save(job: FinetuningJob, run: Run, data: TaskData) -> dict[str, Any]:
+    """Take the recipe's steps, and save the model. Return the figures of training, and any cross-validated scores."""
     logger.info(job.describe(run.args))
-    keeps_last_unasked = not run.args.load_best_model_at_end and "load_best_model_at_end" not in job.flags
-    if keeps_last_unasked and run.args.eval_strategy != "no":
-        logger.warning("Validation and saving have different intervals, so the last model is kept, not the best.")
+    metric = _main_metric(run.args, data)
+    if job.steps.standardizes_scores and job.initial_model.has_head_for(data):
+        steps.units_of(data).inverse().apply_to(run.trainer.model)
 
-    if job.extra_steps.fits_head and run.checkpoint is None:
-        fit_head(trainer, trainer.train_dataset, has_choices)
+    fold_logits = None
+    if job.steps.cross_validates or (job.steps.fits_head and run.checkpoint is None):
+        fold_logits = steps.fit_head(job, run, data)
+    results = steps.train(job, run) if job.steps.trains else {}
+    results["train_samples"] = len(data.splits["train"])
+    fold_logits = steps.correct_head(job, run, data, fold_logits, metric)
 
-    if job.recipe.is_auto:
-        trainer.add_callback(PreferLaterOnTie())
-    early_stopping = None
-    if job.recipe.early_stopping_patience:
-        early_stopping = EarlyStopping(job.recipe.early_stopping_patience)
-    results = run.train(shown_scores=list(problem_of(job.data).scorers), early_stopping=early_stopping)
-    results["train_samples"] = len(trainer.train_dataset)
-
-    if job.extra_steps.calibrates:
-        run.make_model_whole()
-        calibrate(trainer, has_choices)
-    return results
-
-
-def _save(run: Run, data: TaskData) -> None:
-    """Save the model and its learning curve."""
     run.save_model()
-    curve = plot_learning_curve(run.trainer.state.log_history, "task_loss", _main_metric(run.args, data))
-    run.folder.output.write(LEARNING_CURVE, curve.savefig)
+    if job.steps.trains:
+        validated_metric = None if job.steps.cross_validates else metric
+        curve = plot_learning_curve(run.trainer.state.log_history, "task_loss", validated_metric)
+        run.folder.output.write(LEARNING_CURVE, curve.savefig)
+    if fold_logits is not None and not data.has_guessed_labels:
+        results |= score_folds(data, fold_logits, metric, run.folder.output, precedes_training=job.steps.trains)
+    return results
 
 
 def _score(run: Run, data: TaskData, encoded: DatasetDict, splits: list[str]) -> dict[str, Any]:
     """Score the model as it was saved, in the precision that validated it, and write its predictions."""
+    if not splits:
+        return {}
     args = run.args
     transformation = data.transformation
     model = load_weights(transformation.head, str(run.folder.path)).to(args.device)
@@ -286,7 +286,9 @@ def _score(run: Run, data: TaskData, encoded: DatasetDict, splits: list[str]) ->
     uses_fp16 = args.fp16 or args.fp16_full_eval
     uses_bf16 = args.bf16 or args.bf16_full_eval
     half_precision = torch.float16 if uses_fp16 else torch.bfloat16
-    with torch.autocast(args.device.type, dtype=half_precision, enabled=uses_fp16 or uses_bf16):
+    # Half precision could not tell one year from the next.
+    uses_half_precision = (uses_fp16 or uses_bf16) and (data.problem_type != SCORES or data.task is not None)
+    with torch.autocast(args.device.type, dtype=half_precision, enabled=uses_half_precision):
         results = score_head(head, data, rows, args.per_device_eval_batch_size, run.folder.output, metric)
 
     if data.task is None:

@@ -1,158 +1,157 @@
-"""Fits a head's linear layer on a fixed backbone: `fit_head` before training, and `calibrate` after it."""
+"""Solves a head's linear layer by ridge regression on the states of a fixed backbone (Kumar et al., 2022).
 
-import math
-from collections.abc import Callable
-from typing import Any
+A random layer would push the backbone in a random direction, and a short run hardly moves that layer.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from datasets import Dataset
+from sklearn.linear_model import Ridge
 from torch import Tensor, nn
-from torch.nn import functional as F
 
+from ...data.encoders import bare_ids
+from ...data.transformations import SCORES, SEVERAL_LABELS
 from ...inference.head import Head, length_order
-from ...metrics.problems import LabelSets, Problem
 from ..trainer import is_missing_choice
-from .head_trainer import HeadTrainer
+from .head_trainer import balanced_weights
 
-_MIN_ROWS = 512
-_ROWS_PER_CLASS = 16
-_MAX_ROWS = 2048
-_L2_PENALTY = 50.0  # It is added to the sum of the rows' losses, so it equals scikit-learn's C=0.01.
-
-# Calibration fits two numbers to the validation rows, which may be very few. So each has a normal prior.
-_PRIOR_STD = 0.5
-# A calibrated head that trained on a small table has about this between its top two logits.
-_TYPICAL_MARGIN = 2.5
+_PENALTY = 0.5
+_WEIGHT_OF_NAMES = 0.5
+# Ridge regression gives differences of 1 at most. Sharper logits than these make training unstable.
+_SHARPNESS = 0.65
+_SHARPNESS_OF_A_LABEL = 4.0
 
 
-def fit_head(trainer: HeadTrainer, rows: Dataset, has_choices: bool) -> None:
-    """Fit the linear layer to a sample of the encoded rows, before training (Kumar et al., 2022).
+class Layer(NamedTuple):
+    weight: np.ndarray  # (outputs, hidden)
+    bias: np.ndarray
 
-    A random layer would push the backbone in a random direction, and a short run hardly moves that layer.
-    This draws nothing from the global random generators.
-    """
-    head = Head(trainer.model, trainer.processing_class, has_choices, None)
-    sample_size = min(max(_MIN_ROWS, _ROWS_PER_CLASS * len(head.names)), _MAX_ROWS)
-    sample = rows.select(_random_indices(len(rows), sample_size, seed=trainer.args.seed))
-    # `Head.logits` runs the rows in this order, so the recorded features line up with the labels.
-    examples = sample.select(length_order(sample["input_ids"]))[:]
-    labels = torch.tensor(examples["label"])
+    def logits(self, states: np.ndarray) -> np.ndarray:
+        return states @ self.weight.T + self.bias
 
-    layer = _trained_linear_layer(head.model.classifier)
+    def load_into(self, model: Any) -> None:
+        linear_layer(model).load_state_dict({"weight": torch.tensor(self.weight), "bias": torch.tensor(self.bias)})
+
+
+def linear_layer(model: Any) -> nn.Linear:
+    """Return the head's layer or, under LoRA, the copy of it that trains."""
+    layers = [module for module in model.classifier.modules() if isinstance(module, nn.Linear)]
+    return max(layers, key=lambda layer: layer.weight.requires_grad)
+
+
+def read_states(head: Head, examples: Mapping[str, Sequence[Any]], batch_size: int) -> np.ma.MaskedArray:
+    """Return what the linear layer reads, as (rows, hidden) or (rows, choices, hidden). Missing choices are masked."""
     recorded: list[Tensor] = []
-    with layer.register_forward_pre_hook(lambda _, args: recorded.append(args[0].float().cpu())):
-        first_logits = head.logits(examples, trainer.args.per_device_eval_batch_size)
-    features = torch.cat(recorded)
-    is_missing = is_missing_choice(torch.from_numpy(first_logits))  # (rows, outputs)
-
-    # Similarity sums the states of two orders. That doubles the features, which would weaken the penalty fourfold.
-    summed_states = 2 if head.model.config.symmetric else 1
-
-    weight = torch.zeros(layer.weight.shape, requires_grad=True)
-    bias = torch.zeros(layer.bias.shape, requires_grad=True)
-
-    def regularized_loss() -> Tensor:
-        logits = (features @ weight.T + bias).view_as(is_missing)
-        loss = trainer.weighted_losses(logits.masked_fill(is_missing, -torch.inf), labels).sum()
-        weight_per_state = summed_states * weight
-        penalty = _L2_PENALTY * (weight_per_state.square().sum() + bias.square().sum())
-        return (loss + penalty) / len(labels)
-
-    _minimize(regularized_loss, [weight, bias], max_iter=200, history_size=20)
-    layer.load_state_dict({"weight": weight, "bias": bias})
+    with linear_layer(head.model).register_forward_pre_hook(lambda _, args: recorded.append(args[0].float().cpu())):
+        logits = head.logits(examples, batch_size)
+    states = torch.cat(recorded).numpy()[length_order(examples["input_ids"]).argsort()]
+    is_missing = is_missing_choice(torch.from_numpy(logits))[..., None].numpy() if head.has_choices else False
+    return np.ma.masked_array(states, np.broadcast_to(is_missing, states.shape))
 
 
-def _trained_linear_layer(classifier: nn.Module) -> nn.Linear:
-    """Return the classifier itself or, under LoRA, the copy of it that trains."""
-    layers = [module for module in classifier.modules() if isinstance(module, nn.Linear)]
-    return next(layer for layer in layers if layer.weight.requires_grad)
+def mean_embeddings(head: Head, texts: Sequence[str]) -> np.ndarray:
+    """Return the mean of each text's token embeddings, as (texts, hidden)."""
+    table = head.model.get_input_embeddings().weight.detach()
+    return torch.stack([table[ids].mean(dim=0).nan_to_num() for ids in bare_ids(head.tokenizer, texts)]).cpu().numpy()
 
 
-@torch.no_grad()
-def calibrate(trainer: HeadTrainer, has_choices: bool) -> None:
-    """Correct a trained head on the validation rows, so that its probabilities are calibrated.
+class HeadSolver:
+    """Solves the layer for some or all of the rows.
 
-    Training makes a head overconfident, so its logits are scaled (Guo et al., 2017). Class weights make it
-    overstate the rare classes, so their logarithms are subtracted (Menon et al., 2021). Both corrections
-    go into the linear layer, so every program that loads the model gets them.
+    Args:
+        states: From `read_states`.
+        name_embeddings: Each class's name, as (classes, hidden). How much the language model expects a name as
+            its next word is one more feature.
     """
-    rows = trainer.eval_dataset
-    examples = rows.select(np.sort(_random_indices(len(rows), _MAX_ROWS, seed=0)))[:]
-    labels = torch.tensor(examples["label"])
-    head = Head(trainer.model, trainer.processing_class, has_choices, None)
-    logits = torch.from_numpy(head.logits(examples, trainer.args.per_device_eval_batch_size))
 
-    offsets = _logit_offsets(trainer.class_weights)
-    scale, offset_share = _fit_correction(trainer.problem, logits, labels, offsets)
+    def __init__(
+        self,
+        states: np.ndarray,
+        labels: np.ndarray,
+        head: Head,
+        weighs_classes: bool,
+        name_embeddings: np.ndarray | None = None,
+    ) -> None:
+        self.labels = labels
+        self.problem_type = head.problem_type
+        self.num_classes = len(head.names)
+        self.weighs_classes = weighs_classes
+        self.states = states if head.has_choices else np.asarray(states)
+        # Only the differences between a row's choices count.
+        self.mean = states.mean(axis=1, keepdims=True) if head.has_choices else self.states.mean(axis=0)
+        centred = self.states - self.mean
+        self.projection = _projection(np.ma.compress_rows(centred.reshape(-1, centred.shape[-1])), name_embeddings)
+        self.features = np.ma.filled(centred, 0) @ self.projection
 
-    layer = trainer.model.classifier
-    layer.weight.mul_(scale)
-    layer.bias.mul_(scale)
-    layer.bias.sub_(offset_share * offsets.to(layer.bias.device))
+    def solve(self, rows: Any = slice(None)) -> Layer:
+        """Return the layer that these rows give."""
+        features = self.features[rows]
+        labels = self.labels[rows]
+        if features.ndim == 3:
+            weight, bias = _solve_choices(features, labels)
+            return Layer(weight @ self.projection.T, bias)
 
+        if self.problem_type == SCORES:
+            weight, bias = _ridge(features, labels[:, None])
+        elif self.problem_type == SEVERAL_LABELS:
+            weight, bias = _solve_label_sets(features, labels)
+        else:
+            weight, bias = _solve_classes(features, labels, self.num_classes, self.weighs_classes)
+        weight = weight @ self.projection.T
+        return Layer(weight, bias - weight @ self.mean)
 
-def _logit_offsets(class_weights: Tensor | None) -> Tensor:
-    """Return what the class weights add to the logits of a model that has learned the true probabilities."""
-    if class_weights is None:
-        return torch.zeros(1)
-    if class_weights.ndim == 1:
-        return class_weights.log()
-    when_absent, when_present = class_weights.log()
-    return when_present - when_absent
-
-
-def _fit_correction(
-    problem: Problem,
-    logits: Tensor,
-    labels: Tensor,
-    offsets: Tensor,
-) -> tuple[float, float]:
-    """Return the most probable scale of the logits, and the share of `offsets` to subtract.
-
-    The share is fitted because a model that has memorized its training rows shows only part of the offsets.
-    """
-    is_missing = is_missing_choice(logits)
-    margin = _mean_margin(problem, logits.masked_fill(is_missing, -torch.inf))
-    prior_log_scale = math.log(_TYPICAL_MARGIN / margin) if margin > _TYPICAL_MARGIN else 0.0
-    finite_logits = logits.masked_fill(is_missing, 0)
-    labels_per_row = labels[0].numel()
-
-    log_scale = torch.tensor(prior_log_scale, requires_grad=True)
-    share = torch.tensor(0.0, requires_grad=True)
-
-    def negative_log_posterior() -> Tensor:
-        corrected = log_scale.exp() * finite_logits - share * offsets
-        loss = problem.losses(corrected.masked_fill(is_missing, -torch.inf), labels).sum() * labels_per_row
-        prior = ((log_scale - prior_log_scale).square() + share.square()) / (2 * _PRIOR_STD**2)
-        return loss + prior
-
-    _minimize(negative_log_posterior, [log_scale, share], max_iter=50)
-    return log_scale.exp().item(), share.item()
+    def cross_validate(self, folds: np.ndarray) -> np.ndarray:
+        """Return each row's logits from a layer that did not see its fold. The rows after `folds` always train."""
+        all_folds = np.pad(folds, (0, len(self.labels) - len(folds)), constant_values=-1)
+        logits = np.zeros((len(all_folds), self.num_classes), np.float32)
+        for fold in np.unique(folds):
+            is_held_out = all_folds == fold
+            logits[is_held_out] = self.solve(~is_held_out).logits(self.states[is_held_out])
+        return logits[: len(folds)]
 
 
-def _mean_margin(problem: Problem, logits: Tensor) -> float:
-    """Return how confident the head is: how far, on average, its answer's logit leads the next likeliest."""
-    if isinstance(problem, LabelSets):
-        return logits.abs().amin(dim=1).mean().item()
-    padded = F.pad(logits, (0, 1), value=-torch.inf)  # Every row needs a runner-up.
-    best, runner_up = padded.topk(2, dim=1).values.unbind(dim=1)
-    margins = best - runner_up
-    return margins[margins.isfinite()].mean().nan_to_num().item()  # A single choice has no margin.
+def _projection(centred: np.ndarray, name_embeddings: np.ndarray | None) -> np.ndarray:
+    """Return the matrix that turns centred states into features of like sizes, whose mean length is about 1."""
+    tiny = np.finfo(np.float32).eps
+    deviations = centred.std(axis=0)
+    divisors = deviations + deviations.mean() + tiny
+    length = np.linalg.norm(deviations / divisors) + tiny
+    projection = np.diag(1 / (divisors * length))
+    if name_embeddings is None:
+        return projection
+    directions = (name_embeddings - name_embeddings.mean(axis=0)).T  # (hidden, classes)
+    spreads = (centred @ directions).std(axis=0) * len(name_embeddings) ** 0.5 + tiny
+    return np.hstack([projection, _WEIGHT_OF_NAMES * directions / spreads])
 
 
-def _random_indices(rows: int, count: int, seed: int) -> np.ndarray:
-    return np.random.default_rng(seed).permutation(rows)[:count]
+def _ridge(features: np.ndarray, targets: np.ndarray, row_weights: np.ndarray | None = None) -> Layer:
+    regression = Ridge(_PENALTY).fit(features, targets, sample_weight=row_weights)
+    return Layer(regression.coef_.reshape(targets.shape[1], -1), regression.intercept_)
 
 
-def _minimize(objective: Callable[[], Tensor], parameters: list[Tensor], **lbfgs_options: Any) -> None:
-    """Minimize `objective` with L-BFGS, changing `parameters` in place."""
-    optimizer = torch.optim.LBFGS(parameters, line_search_fn="strong_wolfe", **lbfgs_options)
+def _solve_classes(features: np.ndarray, labels: np.ndarray, num_classes: int, is_weighted: bool) -> Layer:
+    targets = (labels[:, None] == np.arange(num_classes)).astype(np.float32)
+    row_weights = balanced_weights(labels, num_classes).numpy()[labels] if is_weighted else None
+    weight, bias = _ridge(features, targets, row_weights)
+    sharpness = _SHARPNESS * num_classes**0.5
+    return Layer(sharpness * weight, sharpness * bias)
 
-    def closure() -> Tensor:
-        optimizer.zero_grad()
-        loss = objective()
-        loss.backward()
-        return loss
 
-    optimizer.step(closure)
+def _solve_label_sets(features: np.ndarray, labels: np.ndarray) -> Layer:
+    """Put each label's threshold midway between the rows that have it and those that don't."""
+    layer = _ridge(features, labels)
+    outputs = layer.logits(features)
+    with_label = np.ma.masked_array(outputs, labels == 0).mean(axis=0).filled(1)
+    without_label = np.ma.masked_array(outputs, labels == 1).mean(axis=0).filled(0)
+    threshold = (with_label + without_label) / 2
+    return Layer(_SHARPNESS_OF_A_LABEL * layer.weight, _SHARPNESS_OF_A_LABEL * (layer.bias - threshold))
+
+
+def _solve_choices(features: np.ndarray, labels: np.ndarray) -> Layer:
+    """Treat each choice as a row that is right or wrong. A missing one has features of 0, and so no effect."""
+    _, num_choices, num_features = features.shape
+    is_right = labels[:, None] == np.arange(num_choices)
+    weight, _ = _ridge(features.reshape(-1, num_features), is_right.reshape(-1, 1).astype(np.float32))
+    return Layer(_SHARPNESS_OF_A_LABEL / 2 * weight, np.zeros(1))

@@ -48,7 +48,9 @@ class InitialModel:
         if self.lora_rank:
             self._check_lora(config)
 
-    def load(self, data: TaskData, default_lm_loss_weight: float = GPT1Config.lm_loss_weight) -> PreTrainedModel:
+    def load(
+        self, data: TaskData, default_lm_loss_weight: float = GPT1Config.lm_loss_weight, cue: str | None = None
+    ) -> PreTrainedModel:
         """Load the model with a head for `data`. New weights are drawn from torch's global generator."""
         model_class = data.transformation.head
         config = load_config(
@@ -58,7 +60,10 @@ class InitialModel:
             lm_loss_weight=self._choose_lm_loss_weight(default_lm_loss_weight),
             add_task_tokens=False,  # The tokenizer adds them.
             token_types=True,
+            cue=cue,
         )
+        if cue:
+            config.classifier_dropout = 0.0  # The fitted layer reads small differences, which dropout would drown.
         if self.from_scratch:
             model = model_class(config)
         else:
@@ -99,6 +104,9 @@ class InitialModel:
             and saved.problem_type in (None, data.problem_type)
             and sorted(saved.id2label.values()) == sorted(data.labels or ["score"])
         )
+
+    def saved_cue(self) -> str | None:
+        return load_config(self.checkpoint).cue
 
     def learns_task_tokens(self) -> bool:
         """Tell whether the task tokens are new to a pre-trained model whose embeddings will be trained."""

@@ -1,7 +1,7 @@
 """What each fine-tuning recipe does where the user has not said.
 
 `paper` is `FinetuningArguments` as it stands, which is made for tens of thousands of rows. `auto` suits the settings
-to the size of the table.
+to the table. docs/classification.md gives the reasons.
 """
 
 import math
@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 from ...data.task_data import TaskData
 from ...data.transformations import SCORES
 from ...integration.config import GPT1Config
+from .cue import CUE
 from .initial_model import InitialModel
 
 RecipeName = Literal["auto", "paper"]
@@ -21,47 +22,80 @@ class _Schedule(NamedTuple):
     max_rows: float
     batch_size: int
     epochs: int
-    lora_epochs: int
-    learning_rate: float
 
 
 _AUTO_SCHEDULES = (
-    _Schedule(max_rows=20, batch_size=4, epochs=8, lora_epochs=8, learning_rate=1e-4),
-    _Schedule(max_rows=64, batch_size=8, epochs=8, lora_epochs=8, learning_rate=1e-4),
-    _Schedule(max_rows=160, batch_size=8, epochs=5, lora_epochs=8, learning_rate=1e-4),
-    _Schedule(max_rows=1_000, batch_size=16, epochs=5, lora_epochs=8, learning_rate=1e-4),
-    _Schedule(max_rows=4_000, batch_size=16, epochs=3, lora_epochs=5, learning_rate=6.25e-5),
-    _Schedule(max_rows=30_000, batch_size=32, epochs=3, lora_epochs=4, learning_rate=6.25e-5),
-    _Schedule(max_rows=math.inf, batch_size=32, epochs=2, lora_epochs=3, learning_rate=6.25e-5),
+    _Schedule(max_rows=70, batch_size=8, epochs=7),
+    _Schedule(max_rows=1_000, batch_size=16, epochs=4),
+    _Schedule(max_rows=4_000, batch_size=16, epochs=3),
+    _Schedule(max_rows=30_000, batch_size=32, epochs=3),
+    _Schedule(max_rows=math.inf, batch_size=32, epochs=2),
 )
 _AUTO_WARMUP_SHARE = 0.1
+_SMALL_TABLE_ROWS = 500  # A tenth of these would be too few to validate on.
+
+# More rows take the paper's learning rate. With a cue the head starts well, so the blocks should move little.
+_FEW_ROWS = 1_000
+_LEARNING_RATE_FOR_FEW_ROWS = 1e-4
+_LEARNING_RATE_WITH_A_CUE = 5e-5
 
 # LoRA's adapters are small and start at zero, so they need a higher learning rate and more epochs.
 _LORA_LEARNING_RATE = 5e-4
+_LORA_EPOCH_FACTOR = 1.5
 
-# `auto` validates only the last epochs, since a few validation rows could favour an undertrained model by chance.
-_VALIDATED_EPOCHS = 3
-# A user who gives one of these has their own plan for validation.
-_SCHEDULING_FLAGS = ("num_train_epochs", "max_steps", "eval_strategy", "eval_steps", "save_strategy", "save_steps")
+# A user who gives one of these, or a flag that starts with `eval_`, wants rows to validate on while the model trains.
+_VALIDATION_FLAGS = (
+    "load_best_model_at_end",
+    "metric_for_best_model",
+    "greater_is_better",
+    "max_eval_samples",
+    "bf16_full_eval",
+    "fp16_full_eval",
+)
+# With no flags but these, a frozen backbone needs no updates at all.
+_FLAGS_WITHOUT_UPDATES = (
+    "seed",
+    "use_cpu",
+    "per_device_eval_batch_size",
+    "push_to_hub",
+    "hub_",
+    "disable_tqdm",
+    "log_level",
+)
 
 
-class ExtraSteps(NamedTuple):
-    """What a run does besides plain training."""
+class Steps(NamedTuple):
+    """What a run does.
 
+    Attributes:
+        cue: The words that follow a single text, in place of the paper's task tokens.
+        cross_validates: Whether all the rows train, with the classes' names, and the fitted head gives the score.
+        trains: Whether there are updates. Without them, the fitted head is the result.
+    """
+
+    cue: str | None
     starts_task_tokens_as_words: bool
+    standardizes_scores: bool
     fits_head: bool
     weighs_classes: bool
+    cross_validates: bool
+    trains: bool
     calibrates: bool
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """A recipe, and the options with which the user departs from it. `finetune` explains them."""
+    """A recipe, and the options with which the user departs from it. `finetune` explains them.
+
+    Args:
+        reads_as_paper: Keep the paper's task tokens and the labels' own units, as the run that is resumed did.
+    """
 
     name: RecipeName = "paper"
     fit_head: bool | None = None
     class_weights: Literal["balanced", "none"] | None = None
     early_stopping_patience: int | None = None
+    reads_as_paper: bool = False
 
     @property
     def is_auto(self) -> bool:
@@ -71,56 +105,73 @@ class Recipe:
     def default_lm_loss_weight(self) -> float:
         return 0.0 if self.is_auto else GPT1Config.lm_loss_weight
 
-    def choose_extra_steps(self, data: TaskData, initial_model: InitialModel) -> ExtraSteps:
-        """Follow the user's `fit_head` and `class_weights`, or else the recipe."""
+    def choose_steps(
+        self, data: TaskData, initial_model: InitialModel, num_rows: int, flags: Mapping[str, Any]
+    ) -> Steps:
+        """Follow the user's options, or else the recipe."""
+        given_flags = [name for name, value in flags.items() if value not in (None, "no")]
         has_probabilities = data.problem_type != SCORES
         has_classes = has_probabilities and not data.transformation.has_choices
+        has_one_text = data.transformation.count_segments(data.columns) == 1
+        keeps_head = initial_model.has_head_for(data)
+        adapts_rows = self.is_auto and not self.reads_as_paper
 
-        fits_head = self.fit_head
-        if fits_head is None:
-            fits_head = self.is_auto and not initial_model.has_head_for(data)
+        cue = CUE if adapts_rows and has_one_text and not initial_model.from_scratch else None
+        if keeps_head:
+            cue = initial_model.saved_cue()  # That is how the head has learned to read.
 
-        if self.class_weights is None:
-            weighs_classes = self.is_auto and has_classes
-        else:
-            weighs_classes = self.class_weights == "balanced"
+        fits_head = self.is_auto and not keeps_head if self.fit_head is None else self.fit_head
+        weighs_classes = (
+            self.is_auto and has_classes if self.class_weights is None else self.class_weights == "balanced"
+        )
 
-        # Class weights make a model overstate the rare classes, which calibration undoes.
-        calibrates = weighs_classes or (self.is_auto and has_probabilities)
+        wants_updates = self.early_stopping_patience or not all(
+            name.startswith(_FLAGS_WITHOUT_UPDATES) for name in given_flags
+        )
+        head_is_enough = adapts_rows and fits_head and (initial_model.freeze_backbone or data.has_guessed_labels)
+        trains = bool(wants_updates or initial_model.lora_rank) or not head_is_enough
 
-        # A single text needs no such start, and its topic shows better in an `<extract>` that is no word.
-        compares_texts = len(data.transformation.roles) > 1
-        return ExtraSteps(
-            starts_task_tokens_as_words=self.is_auto and compares_texts and initial_model.learns_task_tokens(),
+        wants_validation = (
+            "validation" in data.splits
+            or self.early_stopping_patience
+            or flags.get("save_strategy") == "best"
+            or any(name in _VALIDATION_FLAGS or name.startswith("eval_") for name in given_flags)
+        )
+        head_is_informed = adapts_rows and cue and fits_head and initial_model.transfer_layers is None
+        is_small = num_rows <= _SMALL_TABLE_ROWS or not trains
+        return Steps(
+            cue=cue,
+            starts_task_tokens_as_words=(
+                self.is_auto and len(data.transformation.roles) > 1 and initial_model.learns_task_tokens()
+            ),
+            standardizes_scores=adapts_rows and not has_probabilities,
             fits_head=fits_head,
             weighs_classes=weighs_classes,
-            calibrates=calibrates,
+            cross_validates=bool(head_is_informed and is_small and not wants_validation),
+            trains=trains,
+            calibrates=weighs_classes or (self.is_auto and has_probabilities),
         )
 
     def default_arguments(
-        self, data: TaskData, *, num_rows: int, world_size: int, uses_lora: bool, flags: Mapping[str, Any]
+        self, data: TaskData, steps: Steps, *, num_rows: int, world_size: int, uses_lora: bool, flags: Mapping[str, Any]
     ) -> dict[str, Any]:
         """Return the training arguments for so many rows. The user's `flags` will override them."""
+        defaults: dict[str, Any] = {"learning_rate": _LORA_LEARNING_RATE} if uses_lora else {}
         if not self.is_auto:
-            return {"learning_rate": _LORA_LEARNING_RATE} if uses_lora else {}
+            return defaults
 
         schedule = next(schedule for schedule in _AUTO_SCHEDULES if num_rows <= schedule.max_rows)
-        epochs = schedule.lora_epochs if uses_lora else schedule.epochs
-        defaults: dict[str, Any] = {
-            "learning_rate": _LORA_LEARNING_RATE if uses_lora else schedule.learning_rate,
-            "num_train_epochs": epochs,
-            "warmup_steps": _AUTO_WARMUP_SHARE,
-        }
-
+        defaults["num_train_epochs"] = math.ceil(schedule.epochs * (_LORA_EPOCH_FACTOR if uses_lora else 1))
+        if num_rows <= _FEW_ROWS and not uses_lora:
+            defaults["learning_rate"] = _LEARNING_RATE_WITH_A_CUE if steps.cue else _LEARNING_RATE_FOR_FEW_ROWS
+        defaults["warmup_steps"] = _AUTO_WARMUP_SHARE
         if not flags.get("per_device_train_batch_size"):
             # The batch must divide evenly among the processes and the gradient accumulation steps.
             parts = world_size * (flags.get("gradient_accumulation_steps") or 1)
             defaults["total_batch_size"] = parts * max(1, round(schedule.batch_size / parts))
 
-        has_own_schedule = self.early_stopping_patience or any(flags.get(name) for name in _SCHEDULING_FLAGS)
-        if not has_own_schedule:
-            defaults["eval_delay"] = max(0, epochs - _VALIDATED_EPOCHS + 1)
-
+        if steps.cross_validates:
+            defaults["eval_strategy"] = "no"
         if data.has_classes and data.task is None:
             defaults["metric_for_best_model"] = "macro_f1"
         return defaults

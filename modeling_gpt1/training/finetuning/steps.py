@@ -1,0 +1,102 @@
+"""Takes a job's model through its recipe: it fits the head, trains, and calibrates."""
+
+import logging
+from typing import Any
+
+import numpy as np
+from datasets import Dataset
+
+from ...data.task_data import TaskData
+from ...data.transformations import SCORES
+from ...inference.head import Head
+from ..callbacks import EarlyStopping, PreferLaterOnTie
+from ..running.run import Run
+from .calibration import AFTER_A_SMALL_TABLE, Correction, calibrate
+from .head_fitting import HeadSolver, mean_embeddings, read_states
+from .job import FinetuningJob
+
+logger = logging.getLogger(__name__)
+
+# A head that goes on to train is fitted to a sample of the rows.
+_MIN_ROWS = 512
+_ROWS_PER_CLASS = 16
+_MAX_ROWS = 2048
+_MOST_NAME_FEATURES = 256
+
+
+def units_of(data: TaskData) -> Correction:
+    """Return what turns standardized scores into those of the training rows."""
+    mean, deviation = data.units()
+    return Correction(scale=deviation, shift=mean)
+
+
+def fit_head(job: FinetuningJob, run: Run, data: TaskData) -> np.ndarray | None:
+    """Fit the linear layer. If the job cross-validates, return each training row's logits from the other folds."""
+    steps = job.steps
+    head = _head(job, run)
+    rows = run.trainer.train_dataset
+    if steps.trains and not steps.cross_validates:
+        rows = _sample(rows, min(max(_MIN_ROWS, _ROWS_PER_CLASS * len(head.names)), _MAX_ROWS), run.args.seed)
+    examples = rows[:]
+
+    names = data.names_as_texts() if steps.cue else []
+    solver = HeadSolver(
+        read_states(head, examples, run.args.per_device_eval_batch_size),
+        np.array(examples["label"]),
+        head,
+        steps.weighs_classes,
+        mean_embeddings(head, names) if 1 < len(names) <= _MOST_NAME_FEATURES else None,
+    )
+    solver.solve().load_into(head.model)
+    return solver.cross_validate(data.folds()) if steps.cross_validates else None
+
+
+def train(job: FinetuningJob, run: Run) -> dict[str, Any]:
+    """Train the model to the end, or on from the run's checkpoint."""
+    args = run.args
+    keeps_last_unasked = not args.load_best_model_at_end and "load_best_model_at_end" not in job.flags
+    if keeps_last_unasked and args.eval_strategy != "no":
+        logger.warning("Validation and saving have different intervals, so the last model is kept, not the best.")
+
+    if job.recipe.is_auto:
+        run.trainer.add_callback(PreferLaterOnTie())
+    patience = job.recipe.early_stopping_patience
+    early_stopping = EarlyStopping(patience) if patience else None
+    return run.train(shown_scores=list(run.trainer.problem.scorers), early_stopping=early_stopping)
+
+
+def correct_head(
+    job: FinetuningJob, run: Run, data: TaskData, fold_logits: np.ndarray | None, metric: str
+) -> np.ndarray | None:
+    """Calibrate the head, or give its scores their units. Return `fold_logits`, corrected in the same way."""
+    steps = job.steps
+    trainer = run.trainer
+    if not (steps.standardizes_scores or steps.calibrates):
+        return fold_logits
+    run.make_model_whole()
+
+    if data.problem_type == SCORES:
+        correction = units_of(data)
+    elif fold_logits is None:
+        examples = _sample(trainer.eval_dataset, _MAX_ROWS, seed=0)[:]
+        logits = _head(job, run).logits(examples, run.args.per_device_eval_batch_size)
+        correction = calibrate(trainer.problem, logits, np.array(examples["label"]), trainer.class_weights, metric)
+    elif data.has_guessed_labels:
+        correction = Correction(scale=1.0)  # Agreeing with a guess is no reason to be surer.
+    else:
+        distinct = data.distinct_rows("train")
+        labels = np.array(data.splits["train"]["label"][:])[distinct]
+        correction = calibrate(trainer.problem, fold_logits[distinct], labels, trainer.class_weights, metric)
+
+    has_no_unseen_rows = steps.calibrates and steps.trains and fold_logits is not None
+    (AFTER_A_SMALL_TABLE if has_no_unseen_rows else correction).apply_to(trainer.model)
+    return None if fold_logits is None else correction.of(fold_logits)
+
+
+def _head(job: FinetuningJob, run: Run) -> Head:
+    return Head(run.trainer.model, run.trainer.processing_class, job.data.transformation.has_choices, None)
+
+
+def _sample(rows: Dataset, count: int, seed: int) -> Dataset:
+    """Return random rows, and draw nothing from the global generators."""
+    return rows.select(np.sort(np.random.default_rng(seed).permutation(len(rows))[:count]))
