@@ -1,11 +1,12 @@
-"""Checks that the model is right on a GPU, and times its training beside transformers' OpenAIGPT and GPT2.
+"""Runs the GPU's tests, checks the model at full width, and times training beside OpenAIGPT and GPT2.
 
-It uses one GPU and random weights, and needs only torch, transformers and accelerate. Without a GPU, it counts
-the operations of a step and the shapes of an epoch.
+It uses one GPU and random weights, and needs only torch, transformers, accelerate and pytest.
 """
 
 import argparse
 import json
+import subprocess
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
@@ -19,12 +20,18 @@ import transformers
 
 from .gpu_checks import CHECKS
 from .gpu_contenders import PEERS, contenders
-from .gpu_counts import count_operations, count_shapes
-from .gpu_setup import MODELS, SIZES, TASKS, Result, Setup
+from .gpu_setup import MODELS, SIZES, Result, Setup
 from .gpu_timing import peak_flop_per_second, time_command, time_training
 
-_PARTS = ["checks", *MODELS, "command", "counts"]
-_COUNTED_EPOCHS = 6  # Shapes are counted in this many times `--steps` batches at most.
+_PARTS = ["tests", "checks", *MODELS, "command"]
+_HEADING_BY_FIGURE = {
+    "ms_per_update": "Update, ms",
+    "times_OpenAIGPT": "Times `OpenAIGPT`",
+    "times_GPT2": "Times `GPT2`",
+    "peak_gb": "Peak GB",
+    "share_replayed": "Share replayed",
+    "share_of_peak": "Share of the card's peak",
+}
 _BYTES_PER_BLOCK = 1.2e9  # This is an estimate for OpenAIGPT, which keeps all attention scores and logits.
 
 
@@ -54,26 +61,30 @@ def main(argv: list[str] | None = None) -> int:
             results[name] = result
             print(f"  {name:<30}{describe(result)}", flush=True)
             path.write_text(json.dumps(report, indent=2) + "\n")
+            path.with_suffix(".md").write_text(markdown_table(report))
             if result.get("passed") is False and name not in PEERS:
                 failures += 1
-    print(f"\n{failures or 'None'} failed. Wrote {path}.")
+    print(f"\n{failures or 'None'} failed. Wrote {path}, and the table for docs/speed.md beside it.")
     return 1 if failures else 0
 
 
 def run_part(part: str, setup: Setup, peak: float) -> Iterator[tuple[str, Result]]:
     """Yield each result of a part with its name, as soon as it is known."""
-    if part == "checks":
+    if part == "tests":
+        yield "pytest", run_tests()
+    elif part == "checks":
         for check in CHECKS:
             yield check.__name__, attempt(check, setup)
     elif part == "command":
         yield "finetune", attempt(time_command, setup)
-    elif part == "counts":
-        for task in ("story_cloze", "rte", "sst2"):  # RACE's batches keep a GPU busy, whatever their operations.
-            yield f"{task}_operations", attempt(count_operations, setup, task)
-        for task in TASKS:
-            yield f"{task}_shapes", attempt(count_shapes, setup, task, _COUNTED_EPOCHS * setup.steps)
     else:
         yield from compare_speeds(part, setup, peak)
+
+
+def run_tests() -> Result:
+    """Run the tests that need a GPU, in a process of their own."""
+    command = [sys.executable, "-m", "pytest", "-m", "gpu", "--quiet", "--tb=short"]
+    return {"passed": subprocess.run(command, cwd=Path(__file__).parents[1]).returncode == 0}
 
 
 def compare_speeds(workload: str, setup: Setup, peak: float) -> Iterator[tuple[str, Result]]:
@@ -91,8 +102,8 @@ def compare_speeds(workload: str, setup: Setup, peak: float) -> Iterator[tuple[s
 
 def parse_flags(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=["cuda", "cpu"], help="default: cuda, if there is one")
-    parser.add_argument("--only", nargs="+", choices=_PARTS, help="default: all, or counts if there is no device")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS, help="default: all")
     parser.add_argument("--size", choices=SIZES, default="paper")
     parser.add_argument(
         "--batch_size",
@@ -105,17 +116,10 @@ def parse_flags(argv: list[str] | None) -> argparse.Namespace:
         choices=["inductor", "aot_eager", "none"],
         help="default: inductor, with Triton",
     )
-    parser.add_argument("--output_dir", type=Path, default=Path("out/bench"), help="for gpu.json")
+    parser.add_argument("--output_dir", type=Path, default=Path("out/bench"), help="for gpu.json and gpu.md")
     flags = parser.parse_args(argv)
     if flags.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device. To try the command without one, add --device cpu --size tiny.")
-    if flags.device is None and not torch.cuda.is_available():
-        if set(flags.only or ()) - {"counts"}:
-            parser.error("torch finds no CUDA device, so only counts can run. Or add --device cpu --size tiny.")
-        flags.device = "cpu"
-        flags.only = ["counts"]
-    flags.device = flags.device or "cuda"
-    flags.only = flags.only or _PARTS
     if flags.steps < 1:
         parser.error("--steps must be at least 1.")
     if flags.batch_size is not None and flags.batch_size < 1:
@@ -165,6 +169,16 @@ def describe(result: Result) -> str:
         if name != "passed" and value is not None:
             figures.append(f"{name}: {format_figure(value)}")
     return verdict + ", ".join(figures)
+
+
+def markdown_table(report: dict[str, Any]) -> str:
+    """Format the training speeds that have been measured so far."""
+    rows = [["Work", "Model", *_HEADING_BY_FIGURE.values()], ["---", "---", *["--:"] * len(_HEADING_BY_FIGURE)]]
+    for workload in MODELS:
+        for contender, result in report["results"].get(workload, {}).items():
+            rows.append([workload, contender, *(format_figure(result.get(name, "")) for name in _HEADING_BY_FIGURE)])
+    table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    return f"{report['machine']}, {describe(report['versions'])}\n\n{table}"
 
 
 def format_figure(value: Any) -> str:

@@ -15,9 +15,9 @@ from torch.nn.utils import parameters_to_vector
 from transformers.utils import is_flash_attn_2_available
 
 from modeling_gpt1 import GPT1Config
+from modeling_gpt1.training.replay import cuda
 
 from .gpu_contenders import make_model, make_trainer
-from .gpu_imports import cuda
 from .gpu_setup import MODELS, Batch, Result, Setup, random_batch, random_examples
 
 _WORKLOADS = ("pretraining", "story_cloze", "rte")  # One for each kind of model.

@@ -1,24 +1,20 @@
 """Our model and its peers, each with the trainer that its users would take."""
 
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers import OpenAIGPTConfig, OpenAIGPTLMHeadModel, PrinterCallback, TrainingArguments
+from transformers import OpenAIGPTConfig, OpenAIGPTLMHeadModel, PrinterCallback, Trainer, TrainingArguments
 
 from modeling_gpt1 import GPT1Config
+from modeling_gpt1.training import FinetuningArguments, GPT1Trainer, PretrainingArguments
+from modeling_gpt1.training.batch_size import tokens_that_fit
+from modeling_gpt1.training.finetuning.head_trainer import HeadTrainer, balanced_weights
 
-from .gpu_imports import (
-    MISSING,
-    Dataset,
-    FinetuningArguments,
-    GPT1Trainer,
-    PretrainingArguments,
-    Trainer,
-    tokens_that_fit,
-)
-from .gpu_setup import FINETUNING_BATCH, MODELS, TASKS, Example, Setup, collator
+from .gpu_setup import FINETUNING_BATCH, MISSING, MODELS, TASKS, Example, Setup, collator
 from .peers import auxiliary_loss, gpt2_like, shape_of
 
 PEERS = ("OpenAIGPT", "GPT2")
@@ -94,21 +90,28 @@ def make_trainer(
         settings["torch_compile"] = contender != "OpenAIGPT" and setup.compiler != "none"
         settings["torch_compile_backend"] = setup.compiler if settings["torch_compile"] else None
     elif "datasets" not in MISSING:
+        from datasets import Dataset
+
         rows = Dataset.from_list(examples)  # `finetune` pays for fetching its rows from Arrow too.
 
-    uses_stock_trainer = contender in (*PEERS, "ours_in_stock_trainer")
-    if uses_stock_trainer:
+    trainer_class: Any
+    if contender in (*PEERS, "ours_in_stock_trainer"):
+        trainer_class = Trainer
         args = _OnOneDevice(**settings)
         if workload != "pretraining":
             args.per_device_train_batch_size = _padded_examples_that_fit(examples, args.device)
             args.gradient_accumulation_steps = FINETUNING_BATCH // args.per_device_train_batch_size
     elif workload == "pretraining":
+        trainer_class = GPT1Trainer
         args = PretrainingArguments(warmup_steps=0, **settings)
     else:
+        # As in the plain call, classes are weighted and choices are not.
+        labels = np.array([example["label"] for example in examples])
+        class_weights = balanced_weights(labels, classes=2) if TASKS[workload].choices == 1 else None
+        trainer_class = partial(HeadTrainer, class_weights=class_weights)
         args = FinetuningArguments(cuda_graphs=False if contender == "ours_without_graphs" else None, **settings)
         args.adapt_to({"input_ids": [example["input_ids"] for example in examples]}, metric="loss")
 
-    trainer_class = Trainer if uses_stock_trainer else GPT1Trainer
     model = make_model(contender, workload, config)
     trainer = trainer_class(model, args, data_collator=collator(workload, config), train_dataset=rows)
     trainer.remove_callback(PrinterCallback)

@@ -4,6 +4,7 @@ import functools
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import torch
@@ -18,14 +19,18 @@ from modeling_gpt1 import (
     GPT1ForSequenceClassification,
     GPT1Tokenizer,
 )
+from modeling_gpt1.data import collate_blocks
+from modeling_gpt1.data.collators import PaddingCollator
 from modeling_gpt1.integration.text_rules import with_text_rules
 from modeling_gpt1.model.tokenization_gpt1 import END_OF_WORD, TASK_TOKENS, UNKNOWN
-
-from .gpu_imports import PaddingCollator, collate_blocks
 
 Batch = dict[str, Any]
 Example = dict[str, Any]
 Result = dict[str, Any]
+
+# `finetune` needs these, and the trainers do not.
+DATA_LIBRARIES = ("chardet", "datasets", "docstring_parser", "matplotlib", "openpyxl", "pandas", "sklearn", "tabulate")
+MISSING = [name for name in DATA_LIBRARIES if find_spec(name) is None]
 
 FINETUNING_BATCH = 32  # as in the paper
 _FIRST_LETTER = 0x20000  # From here, Unicode has over 42,000 letters that the text rules leave alone.
@@ -53,17 +58,16 @@ MODELS = {
 class Task(NamedTuple):
     """The texts' lengths are log-normal, and each is given by its median and its sigma."""
 
-    training_rows: int
     choices: int
     first: tuple[int, float]
     second: tuple[int, float] | None = None
 
 
 TASKS = {
-    "story_cloze": Task(1_497, choices=2, first=(40, 0.2), second=(8, 0.3)),
-    "rte": Task(2_490, choices=1, first=(45, 0.7), second=(11, 0.4)),
-    "sst2": Task(67_349, choices=1, first=(8, 0.8)),
-    "race": Task(87_866, choices=4, first=(330, 0.4), second=(5, 0.7)),
+    "story_cloze": Task(choices=2, first=(40, 0.2), second=(8, 0.3)),
+    "rte": Task(choices=1, first=(45, 0.7), second=(11, 0.4)),
+    "sst2": Task(choices=1, first=(8, 0.8)),
+    "race": Task(choices=4, first=(330, 0.4), second=(5, 0.7)),
 }
 
 

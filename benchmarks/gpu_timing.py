@@ -13,10 +13,10 @@ import torch
 from transformers import TrainerCallback
 
 from modeling_gpt1 import GPT1ForCausalLM
+from modeling_gpt1.data.encoders import count_tokens
 
 from .gpu_contenders import make_trainer
-from .gpu_imports import MISSING, count_tokens
-from .gpu_setup import FINETUNING_BATCH, Result, Setup, made_up_tokenizer, random_examples
+from .gpu_setup import FINETUNING_BATCH, MISSING, Result, Setup, made_up_tokenizer, random_examples
 from .timing import FLOP_PER_WEIGHT, matrix_weights, timed
 
 _EPOCHS = 3

@@ -1,9 +1,8 @@
 """GPT-1 (Radford et al. 2018) for Hugging Face transformers. Importing it registers it with the Auto classes."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from .support.imports import importing
+from .support.imports import importing, on_first_use
 
 with importing():
     import transformers
@@ -104,13 +103,7 @@ if TYPE_CHECKING:
     from .training.pretraining.pretrain import pretrain
     from .training.pretraining.tokenizer_training import train_tokenizer
 else:
-
-    def __getattr__(name: str) -> Any:
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        with importing():
-            module = importlib.import_module(f".{_MODULES[name]}", __name__)
-        return getattr(module, name)
+    __getattr__ = on_first_use(__name__, _MODULES)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *_MODULES})

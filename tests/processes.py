@@ -6,7 +6,6 @@ The processes see only the CPU. There may be more of them than there are GPUs, a
 import gc
 import multiprocessing
 import os
-import signal
 import socket
 
 import pytest
@@ -55,12 +54,7 @@ def run_processes(count, function, *args):
             process.kill()
             process.join()
     assert not hung_ranks, f"the ranks {hung_ranks} still ran after {_TIMEOUT} seconds"
-    exit_codes = [process.exitcode for process in processes]
-
-    # Under FSDP on a CPU, a thread of torch's Gloo backend can crash, rarely. The test then has no result.
-    if count > 1 and -signal.SIGSEGV in exit_codes:
-        pytest.xfail(f"a process crashed in native code, with the exit codes {exit_codes}")
-    return exit_codes
+    return [process.exitcode for process in processes]
 
 
 def free_port():

@@ -12,10 +12,11 @@ import pytest
 import torch
 from transformers import Trainer
 
-from benchmarks import gpu, gpu_checks, gpu_counts, gpu_timing
-from benchmarks.gpu_contenders import Peer
-from benchmarks.gpu_setup import MODELS, Setup, random_batch
+from benchmarks import gpu, gpu_checks, gpu_timing
+from benchmarks.gpu_contenders import Peer, make_trainer
+from benchmarks.gpu_setup import DATA_LIBRARIES, MODELS, Setup, random_batch, random_examples
 from modeling_gpt1.fast import loss
+from modeling_gpt1.training.finetuning.head_trainer import HeadTrainer
 
 from .model.stand_ins import FakeGPUs, play_flash_attention
 from .tiny import ROOT, read_json
@@ -25,25 +26,31 @@ pytestmark = pytest.mark.cpu
 
 FLAGS = ["--device", "cpu", "--size", "tiny", "--steps", "1"]
 TINY = Setup("cpu", "tiny", "bfloat16", "none", blocks=2, steps=1)
-WITHOUT_EXTRAS = """
-import runpy, sys
-absent = "chardet datasets evaluate sklearn scipy matplotlib pandas pyarrow openpyxl"
-sys.modules.update(dict.fromkeys(absent.split()))
-runpy.run_module("benchmarks.gpu", run_name="__main__")
-"""
 
 
-def test_the_command_needs_only_torch_transformers_and_accelerate(tmp_path):
-    flags = [*FLAGS, "--only", "checks", "pretraining", "sst2", "command", "--compiler", "aot_eager"]
-    command = [sys.executable, "-c", WITHOUT_EXTRAS, *flags, "--output_dir", tmp_path]
-    run = subprocess.run(command, cwd=ROOT, env=os.environ | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True)
+def test_the_command_needs_only_torch_transformers_accelerate_and_pytest(tmp_path):
+    absent = [*DATA_LIBRARIES, "evaluate", "peft", "pyarrow", "scipy", "threadpoolctl"]
+    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({absent}))")
+    flags = [*FLAGS, "--only", "tests", "checks", "pretraining", "sst2", "command", "--compiler", "aot_eager"]
+    command = [sys.executable, "-m", "benchmarks.gpu", *flags, "--output_dir", tmp_path]
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONPATH": str(tmp_path)}
+    run = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
     results = read_json(tmp_path / "gpu.json")["results"]
     assert all(result.get("passed") or "needs CUDA" in result["skipped"] for result in results["checks"].values())
     for contender in ("ours_in_stock_trainer", "ours_without_graphs", "ours"):
         assert {"times_OpenAIGPT", "times_GPT2"} <= results["sst2"][contender].keys()
     assert [result["compiled"] for result in results["pretraining"].values()] == [False, True, True]
+    assert results["tests"]["pytest"]["passed"]
+    assert "| sst2 | ours | " in (tmp_path / "gpu.md").read_text()
     assert "datasets" in results["command"]["finetune"]["skipped"]
+
+
+def test_ours_trains_as_the_plain_call_does(tmp_path):
+    config = TINY.config()
+    trainer = make_trainer(TINY, "ours", "sst2", config, random_examples("sst2", config, 9), output_dir=tmp_path)
+    assert type(trainer) is HeadTrainer
+    assert trainer.class_weights[0] != trainer.class_weights[1]
 
 
 def test_the_whole_command_is_timed(monkeypatch):
@@ -142,15 +149,6 @@ def test_the_peer_computes_our_loss(workload, tmp_path):
     torch.testing.assert_close(ours(**batch).loss, peer(**batch)["loss"])
 
 
-def test_a_graph_has_fewer_operations_than_gpt2_and_an_epoch_has_few_shapes():
-    paper = replace(TINY, size="paper")
-    operations = gpu_counts.count_operations(paper, "sst2")
-    assert operations["ours_in_a_graph"] < operations["GPT2"] < operations["OpenAIGPT"]
-    shapes = gpu_counts.count_shapes(paper, "story_cloze", max_batches=100)
-    assert shapes["planned_batches"] == shapes["batches"] == 47
-    assert shapes["planned_shapes"] <= 5 < shapes["padded_shapes"]
-
-
 @pytest.mark.parametrize(
     ("major", "memory", "expected"),
     [(9, 85e9, ("bfloat16", "inductor", 64)), (7, 16e9, ("float16", "inductor", 8)), (6, 8e9, ("float16", "none", 4))],
@@ -163,10 +161,7 @@ def test_the_settings_follow_the_gpu(major, memory, expected, monkeypatch):
     assert (setup.precision, setup.compiler, setup.blocks) == expected
 
 
-def test_without_a_gpu_the_command_counts_and_refuses_to_time(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert gpu.main(["--size", "tiny", "--steps", "1", "--output_dir", str(tmp_path)]) == 0
-    assert list(read_json(tmp_path / "gpu.json")["results"]) == ["counts"]
+def test_without_a_gpu_the_command_says_how_to_try_it(capsys):
     with pytest.raises(SystemExit):
-        gpu.main(["--only", "rte"])
+        gpu.main([])
     assert "--device cpu --size tiny" in capsys.readouterr().err

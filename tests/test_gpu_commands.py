@@ -8,9 +8,9 @@ from safetensors.torch import load_file
 
 import modeling_gpt1 as gpt1
 
-from .tiny import read_json, sentences, tickets
+from .tiny import needs, read_json, sentences, tickets
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, needs()]
 PRECISIONS = {"default": {}, "fp16": {"fp16": True}, "fp32": {"bf16": False, "tf32": False}}
 
 

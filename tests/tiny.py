@@ -3,11 +3,14 @@
 import csv
 import json
 import random
+from importlib.util import find_spec
 from pathlib import Path
 
+import pytest
 import torch
 from safetensors.torch import load_file
 
+from benchmarks.gpu_setup import DATA_LIBRARIES
 from modeling_gpt1 import (
     GPT1Config,
     GPT1ForCausalLM,
@@ -29,6 +32,12 @@ SHAPE = {
 NO_DROPOUT = dict.fromkeys(("embedding_dropout", "attention_dropout", "residual_dropout", "classifier_dropout"), 0.0)
 VOCAB = 50  # of a model that needs no tokenizer
 START, DELIM, EXTRACT, PAD = range(VOCAB - 4, VOCAB)
+
+
+def needs(*libraries):
+    """Mark a GPU test that can't run on a machine with only torch, transformers and accelerate."""
+    missing = [name for name in libraries or DATA_LIBRARIES if find_spec(name) is None]
+    return pytest.mark.skipif(bool(missing), reason=f"it needs {', '.join(missing)}")
 
 
 def make(model_class, **settings):

@@ -13,12 +13,11 @@ A row of a CSV file goes one way. `load_user_data`, in user_data.py, takes it th
 To add an input transformation, add a class to transformations.py.
 """
 
-from .corpus.blocks import collate_blocks, load_corpus
-from .corpus.sources import CorpusSource
+from typing import TYPE_CHECKING
+
+from ..support.imports import on_first_use
+from .corpus.blocks import collate_blocks
 from .encoders import encode_classification, encode_entailment, encode_multiple_choice, encode_similarity
-from .splitting import sample_rows
-from .tasks.definitions import TASKS
-from .tasks.loading import load_task
 
 __all__ = [
     "TASKS",
@@ -32,3 +31,20 @@ __all__ = [
     "load_task",
     "sample_rows",
 ]
+
+# These load on first use, so that the trainers work without the libraries that read files.
+_MODULES = {
+    "TASKS": "tasks.definitions",
+    "CorpusSource": "corpus.sources",
+    "load_corpus": "corpus.tokenizing",
+    "load_task": "tasks.loading",
+    "sample_rows": "splitting",
+}
+if TYPE_CHECKING:
+    from .corpus.sources import CorpusSource
+    from .corpus.tokenizing import load_corpus
+    from .splitting import sample_rows
+    from .tasks.definitions import TASKS
+    from .tasks.loading import load_task
+else:
+    __getattr__ = on_first_use(__name__, _MODULES)

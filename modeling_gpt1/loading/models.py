@@ -4,6 +4,7 @@ The ways in are `load_language_model` to write or score text, `load_head` to pre
 `as_checkpoint` for work that changes or copies the weights.
 """
 
+import copy
 import os
 import tempfile
 import weakref
@@ -100,6 +101,9 @@ def as_checkpoint(source: Model, flag: str = "--model") -> Iterator[str]:
     model, tokenizer = _unpack(source)
     if hasattr(model, "peft_config"):
         raise ValueError("The model has a PEFT adapter. Merge it first, with merge_and_unload().")
+    # Each process has its own temporary folder, and transformers would save only in the first.
+    model = copy.copy(model)
+    model.should_save_on_this_rank = lambda is_main_process: True
     with tempfile.TemporaryDirectory() as folder:
         model.save_pretrained(folder)
         tokenizer.save_pretrained(folder)

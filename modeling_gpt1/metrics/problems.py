@@ -1,4 +1,4 @@
-"""What a head's outputs mean: one class, several labels, or scores. Each has its loss, answers and metrics.
+"""What a head's outputs mean: one class, several labels, or scores. Each has its answers and metrics.
 
 A result has three forms. The *logits* are the head's outputs. A *guess* is a prediction in the form of a
 label, such as a class's index. An *answer* is a guess as a person reads it, such as the class's name.
@@ -9,11 +9,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 from scipy.special import expit, softmax
 from sklearn.metrics import precision_recall_fscore_support
-from torch import Tensor
-from torch.nn import functional as F
 
 from ..data.task_data import TaskData
 from ..data.transformations import ONE_CLASS, SCORES, SEVERAL_LABELS
@@ -31,10 +28,6 @@ class Problem:
 
     answer_type = pa.string()
     value_prefix = "probability_"
-
-    def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """Return each row's loss, without class weights or label smoothing."""
-        raise NotImplementedError
 
     def guesses(self, logits: np.ndarray) -> np.ndarray:
         """Return each row's prediction, in the form of the labels."""
@@ -87,9 +80,6 @@ class Problem:
 class Choices(Problem):
     """One of several options is right."""
 
-    def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return F.cross_entropy(logits.float(), labels, reduction="none")
-
     def guesses(self, logits: np.ndarray) -> np.ndarray:
         return logits.argmax(axis=1)
 
@@ -122,10 +112,6 @@ class LabelSets(Problem):
     """A row has each label whose sigmoid is above a half. `accuracy` needs all of a row's labels right."""
 
     answer_type = pa.list_(pa.string())
-
-    def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
-        by_label = F.binary_cross_entropy_with_logits(logits.float(), labels.float(), reduction="none")
-        return by_label.mean(dim=1)
 
     def guesses(self, logits: np.ndarray) -> np.ndarray:
         return (logits > 0).astype(np.float64)
@@ -165,9 +151,6 @@ class Scores(Problem):
     @property
     def value_names(self) -> list[str]:
         return super().value_names if len(self.names) > 1 else []
-
-    def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return torch.square(logits[:, 0].float() - labels)
 
     def guesses(self, logits: np.ndarray) -> np.ndarray:
         return logits[:, 0] if len(self.names) == 1 else logits

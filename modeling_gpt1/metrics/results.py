@@ -12,6 +12,7 @@ from ..data.tables import Row, write_table
 from ..data.task_data import TaskData
 from ..data.transformations import ONE_CLASS, SCORES, TEXT_ROLES
 from ..support.outputs import LEDGER, LOCK, OutputFolder
+from .losses import row_losses
 from .plots import plot_confusion, plot_scores
 from .problems import problem_of
 from .split_scores import prefix_of
@@ -91,7 +92,7 @@ def _mistakes_first(data: TaskData, labels: np.ndarray, logits: np.ndarray) -> l
     """Order the rows: the wrong ones, most confident first, and then the right ones, highest loss first."""
     problem = problem_of(data)
     is_right = (labels == problem.guesses(logits)).reshape(len(labels), -1).all(axis=1)
-    losses = problem.losses(torch.tensor(logits), torch.tensor(labels)).numpy()
+    losses = row_losses(torch.tensor(logits), torch.tensor(labels)).numpy()
     # Scores and sets of labels have no single probability, so the loss measures their mistakes.
     confidences = problem.values(logits).max(axis=1) if data.problem_type == ONE_CLASS else losses
     priorities = np.where(is_right, losses, confidences)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from ..data.task_data import TaskData
+from .losses import row_losses
 from .problems import Problem, problem_of
 
 logger = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ def score_split(data: TaskData, split: str, logits: np.ndarray, judged_by: str) 
     labels = np.array(columns["label"])
     guesses = problem.guesses(logits)
 
-    losses = problem.losses(torch.tensor(logits), torch.tensor(labels))
+    losses = row_losses(torch.tensor(logits), torch.tensor(labels))
     results: dict[str, Any] = {"loss": losses.double().mean().item(), "samples": len(labels)}
     results.update(problem.by_class(labels, guesses))
     calibration_error = problem.calibration_error(labels, logits)

@@ -77,12 +77,10 @@ class RunFolder:
         if checkpoints and not holds_run and self.output.is_writer:
             raise FileExistsError(f"{checkpoints[0]} is not from this command. Move it or use another --output_dir.")
 
-    def last_checkpoint(self, is_shared: bool) -> Path | None:
-        """Return the last complete checkpoint. In a folder that `is_shared`, it has every process's files."""
+    def last_checkpoint(self) -> Path | None:
+        """Return the last checkpoint that has every process's files."""
         for path in reversed(list_checkpoints(self.path)):
-            world_size = None
-            if is_shared and self.record is not None:
-                world_size = setup_at(self.record, step_of(path))["world_size"]
+            world_size = None if self.record is None else setup_at(self.record, step_of(path))["world_size"]
             if is_complete(path, world_size):
                 return path
         return None

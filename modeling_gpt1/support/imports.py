@@ -1,8 +1,10 @@
-"""Makes the large libraries import faster."""
+"""Imports the large libraries late, and faster."""
 
 import gc
-from collections.abc import Iterator
+import importlib
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 
 @contextmanager
@@ -15,3 +17,16 @@ def importing() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def on_first_use(package: str, module_by_name: Mapping[str, str]) -> Callable[[str], Any]:
+    """Return a `__getattr__` for a package, which imports each name from its module when someone asks for it."""
+
+    def find(name: str) -> Any:
+        if name not in module_by_name:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        with importing():
+            module = importlib.import_module(f".{module_by_name[name]}", package)
+        return getattr(module, name)
+
+    return find

@@ -1,7 +1,8 @@
 """The training recipes, for `Trainer` or for a loop of your own."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from ..support.imports import on_first_use
 from .arguments import FastArguments, FinetuningArguments, PretrainingArguments
 from .model_shapes import new_config
 from .optimizers import make_optimizer
@@ -21,10 +22,4 @@ __all__ = [
 if TYPE_CHECKING:
     from ..metrics.paper import load_metric
 else:
-
-    def __getattr__(name: str) -> Any:
-        if name != "load_metric":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from ..metrics.paper import load_metric
-
-        return load_metric
+    __getattr__ = on_first_use(__name__, {"load_metric": ".metrics.paper"})

@@ -8,10 +8,9 @@ import math
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
-from datasets import Dataset
 from transformers import TrainingArguments
 from transformers.utils import logging
 
@@ -20,6 +19,9 @@ from ..data.encoders import count_tokens
 from . import devices
 from .batch_size import examples_that_fit, nearest_multiple, split_batch, tokens_that_fit
 from .sharding import check_sharding, sharding_library
+
+if TYPE_CHECKING:
+    from datasets import Dataset
 
 logger = logging.get_logger(__name__)
 
@@ -94,6 +96,7 @@ class _PaperArguments(TrainingArguments):
         given_accelerator_config = self.accelerator_config
 
         super().__post_init__()
+        devices.reconcile_tf32_settings()
 
         if self._on_cuda and self.dataloader_pin_memory and not _sets_non_blocking(given_accelerator_config):
             # The host need not wait while a batch is copied from pinned memory to the GPU.
@@ -250,7 +253,7 @@ class FinetuningArguments(_PaperArguments):
 
     def adapt_to(
         self,
-        train_dataset: Dataset,
+        train_dataset: "Dataset",
         metric: str,
         symmetric: bool = False,
     ) -> "FinetuningArguments":

@@ -38,6 +38,13 @@ def gpu_has_tf32() -> bool:
     return is_nvidia and gpu_has_bf16()
 
 
+def reconcile_tf32_settings() -> None:
+    """Give torch's older setting the value that transformers gave the newer. If they differ, reading either raises."""
+    precision = {"tf32": "high", "ieee": "highest"}.get(torch.backends.fp32_precision)  # type: ignore[attr-defined]
+    if precision:
+        torch.set_float32_matmul_precision(precision)
+
+
 def default_precision(on_cuda: bool) -> str:
     """Return "bf16", "fp16" or "no": the launcher's mixed precision, or else the device's best."""
     requested = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")

@@ -33,7 +33,12 @@ def test_the_card_has_the_runs_own_settings_and_scores(run_folder):
     (accuracy,) = (result for result in card.data.eval_results if result.metric_type == "accuracy")
     assert accuracy.metric_value == round(read_json(run_folder / "all_results.json")["eval_accuracy"], 4)
     unpadded = re.sub(" +", " ", card.text)
-    for part in ("| `learning_rate` | 5e-05 |", "| `recipe` | auto |", "64 tokens at most", "from cross-validation"):
+    for part in (
+        "| `learning_rate` | 5e-05 |",
+        "| `recipe` | auto |",
+        "64 tokens at most",
+        "validation scores come from",
+    ):
         assert part in unpadded
 
 

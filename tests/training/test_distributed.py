@@ -16,15 +16,15 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.launcher import elastic_launch
 from torch.distributed.tensor import DTensor
 from torch.utils.data import DataLoader
-from transformers import DataCollatorWithPadding
+from transformers import DataCollatorWithPadding, training_args
 
-from modeling_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1ForSequenceClassification, GPT1Tokenizer
+from modeling_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1ForSequenceClassification, GPT1Tokenizer, finetune
 from modeling_gpt1.cli.main import main
 from modeling_gpt1.support.outputs import LOCK, claim
 from modeling_gpt1.training import FinetuningArguments, make_optimizer
 
 from ..processes import free_port, run_processes
-from ..tiny import ROOT, assert_same_weights, inputs, make, read_json, sentences
+from ..tiny import ROOT, assert_same_weights, inputs, make, read_json, sentences, tickets
 from .launches import (
     STABLE_ADAM,
     as_command,
@@ -214,3 +214,26 @@ def test_fully_shard_trains_tied_and_saves_an_ordinary_checkpoint(model_class, t
 @pytest.mark.parametrize(("name", "kind"), [("ddp", "MULTI_GPU"), ("fsdp", "FSDP")])
 def test_accelerate_reads_the_shipped_configs(name, kind):
     assert load_config_from_file(f"{ROOT}/examples/accelerate/{name}.yaml").distributed_type == kind
+
+
+def finetune_a_loaded_model_twice(base, folder):
+    loaded = GPT1ForCausalLM.from_pretrained(base), GPT1Tokenizer.from_pretrained(base)
+    for name in ("first", "second"):  # By the second time, the processes have joined.
+        finetune(tickets(20), folder / name, model=loaded, max_steps=1, use_cpu=True)
+
+
+def test_each_process_can_start_from_a_loaded_model(base, tmp_path):
+    assert run_processes(2, finetune_a_loaded_model_twice, base, tmp_path) == [0, 0]
+    assert_same_weights(tmp_path / "first", tmp_path / "second")
+
+
+def turn_tf32_on_and_off(folder):
+    training_args.is_torch_tf32_available = lambda: True
+    for tf32, precision in ((True, "high"), (False, "highest")):
+        FinetuningArguments(folder, tf32=tf32, use_cpu=True)
+        assert torch.get_float32_matmul_precision() == precision
+        assert torch.backends.cuda.matmul.allow_tf32 == tf32
+
+
+def test_torchs_older_settings_stay_readable_under_tf32(tmp_path):
+    assert run_processes(1, turn_tf32_on_and_off, tmp_path) == [0]  # The setting lasts for the whole process.

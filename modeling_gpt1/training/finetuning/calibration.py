@@ -11,6 +11,7 @@ import torch
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
+from ...metrics.losses import row_losses
 from ...metrics.problems import Problem
 from ..trainer import is_missing_choice
 from .head_fitting import linear_layer
@@ -53,11 +54,11 @@ def calibrate(
     takes back a share of their logarithms (Menon et al., 2021), but no share that would lower `metric`.
     """
     is_missing = is_missing_choice(torch.from_numpy(logits)).numpy()
-    logits = np.where(is_missing, 0, logits)
+    logits = np.where(is_missing, 0, logits).astype(np.float64)  # Rounding errors would move a flat minimum.
 
     def mean_loss(values: np.ndarray) -> float:
         offered = np.where(is_missing, -np.inf, values)
-        return problem.losses(torch.from_numpy(offered), torch.from_numpy(labels)).mean().item()
+        return row_losses(torch.from_numpy(offered), torch.from_numpy(labels)).mean().item()
 
     def cost(correction: Correction) -> float:
         # As in Laplace's rule, one more row goes the other way. So a few right answers do not lead to certainty.

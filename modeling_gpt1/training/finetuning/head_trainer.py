@@ -1,6 +1,6 @@
 """`HeadTrainer`, which `finetune` uses. It weights the classes, and logs the task loss by itself."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -8,8 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import EvalPrediction
 
-from ...metrics.problems import Problem
+from ...metrics.losses import row_losses
 from ..trainer import GPT1Trainer, average_over_batch
+
+if TYPE_CHECKING:  # Training alone needs none of the libraries that score.
+    from ...metrics.problems import Problem
 
 
 def balanced_weights(labels: np.ndarray, classes: int) -> Tensor:
@@ -33,14 +36,14 @@ class HeadTrainer(GPT1Trainer):
     """Trains a task head, and validates it with the metrics of its problem.
 
     Args:
-        problem: What the head's outputs mean.
+        problem: What the head's outputs mean. Without it, validation gives only the loss.
         class_weights: From `balanced_weights`. They apply to training only, so `eval_loss` is the true loss.
     """
 
     def __init__(
         self,
         *args: Any,
-        problem: Problem,
+        problem: "Problem | None" = None,
         class_weights: Tensor | None = None,
         **kwargs: Any,
     ) -> None:
@@ -66,7 +69,7 @@ class HeadTrainer(GPT1Trainer):
         labels = inputs["labels"]  # Trainer may remove them from `inputs`.
         loss, outputs = super().compute_loss(model, inputs, return_outputs=True, **kwargs)
         if model.training:
-            task_losses = self.problem.losses(outputs["logits"].detach(), labels)
+            task_losses = row_losses(outputs["logits"].detach(), labels)
             self.step_metrics["task_loss"] = task_losses.mean()
         return (loss, outputs) if return_outputs else loss
 
@@ -78,10 +81,9 @@ class HeadTrainer(GPT1Trainer):
             self._unlogged_task_losses.clear()
         super().log(logs, *args, **kwargs)
 
-    def weighted_losses(self, logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
+    def _weighted_losses(self, logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
         """Return the terms whose sum is the task loss, each multiplied by the weight of its class."""
-        if self.class_weights is None:
-            return summed_over_labels(self.problem, logits, labels)
+        assert self.class_weights is not None
         weights = self._class_weights_by_device.get(logits.device, self.class_weights).to(logits.device)
         if weights.ndim == 1:
             losses = F.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
@@ -97,17 +99,13 @@ class HeadTrainer(GPT1Trainer):
     ) -> Tensor:
         logits = outputs["logits"].float()
         if self.model.training:
-            losses = self.weighted_losses(logits, labels, smoothing=self.args.label_smoothing_factor)
+            losses = self._weighted_losses(logits, labels, smoothing=self.args.label_smoothing_factor)
         else:
-            losses = summed_over_labels(self.problem, logits, labels)
+            losses = row_losses(logits, labels) * labels[0].numel()  # The mean over a row's labels becomes a sum.
         return average_over_batch(losses.sum(), labels.numel(), num_items_in_batch)
 
     def _scores(self, outputs: EvalPrediction) -> dict[str, float]:
+        if self.problem is None:
+            return {}
         guesses = self.problem.guesses(outputs.predictions)
         return self.problem.scores(outputs.label_ids, guesses)
-
-
-def summed_over_labels(problem: Problem, logits: Tensor, labels: Tensor) -> Tensor:
-    """Return each row's loss. Where a row has several labels, it is their sum and not their mean."""
-    labels_per_row = labels[0].numel()
-    return problem.losses(logits, labels) * labels_per_row

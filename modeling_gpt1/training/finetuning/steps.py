@@ -9,6 +9,7 @@ from datasets import Dataset
 from ...data.task_data import TaskData
 from ...data.transformations import SCORES
 from ...inference.head import Head
+from ...metrics.problems import problem_of
 from ..callbacks import EarlyStopping, PreferLaterOnTie
 from ..running.run import Run
 from .calibration import AFTER_A_SMALL_TABLE, Correction, calibrate
@@ -62,7 +63,7 @@ def train(job: FinetuningJob, run: Run) -> dict[str, Any]:
         run.trainer.add_callback(PreferLaterOnTie())
     patience = job.recipe.early_stopping_patience
     early_stopping = EarlyStopping(patience) if patience else None
-    return run.train(shown_scores=list(run.trainer.problem.scorers), early_stopping=early_stopping)
+    return run.train(shown_scores=list(problem_of(job.data).scorers), early_stopping=early_stopping)
 
 
 def correct_head(
@@ -71,6 +72,7 @@ def correct_head(
     """Calibrate the head, or give its scores their units. Return `fold_logits`, corrected in the same way."""
     steps = job.steps
     trainer = run.trainer
+    problem = problem_of(data)
     if not (steps.standardizes_scores or steps.calibrates):
         return fold_logits
     run.make_model_whole()
@@ -80,13 +82,13 @@ def correct_head(
     elif fold_logits is None:
         examples = _sample(trainer.eval_dataset, _MAX_ROWS, seed=0)[:]
         logits = _head(job, run).logits(examples, run.args.per_device_eval_batch_size)
-        correction = calibrate(trainer.problem, logits, np.array(examples["label"]), trainer.class_weights, metric)
+        correction = calibrate(problem, logits, np.array(examples["label"]), trainer.class_weights, metric)
     elif data.has_guessed_labels:
         correction = Correction(scale=1.0)  # Agreeing with a guess is no reason to be surer.
     else:
         distinct = data.distinct_rows("train")
         labels = np.array(data.splits["train"]["label"][:])[distinct]
-        correction = calibrate(trainer.problem, fold_logits[distinct], labels, trainer.class_weights, metric)
+        correction = calibrate(problem, fold_logits[distinct], labels, trainer.class_weights, metric)
 
     has_no_unseen_rows = steps.calibrates and steps.trains and fold_logits is not None
     (AFTER_A_SMALL_TABLE if has_no_unseen_rows else correction).apply_to(trainer.model)

@@ -10,8 +10,9 @@ from typing import Any, Literal, Unpack
 from torch import nn
 from transformers import set_seed
 
-from ...data.corpus.blocks import Corpus, collate_blocks, load_corpus
+from ...data.corpus.blocks import Corpus, collate_blocks
 from ...data.corpus.sources import CorpusSource
+from ...data.corpus.tokenizing import load_corpus
 from ...data.tables import TableSource
 from ...integration.models import RELEASED_MODEL, GPT1ForCausalLM
 from ...integration.tokenizer import GPT1Tokenizer

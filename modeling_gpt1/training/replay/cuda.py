@@ -62,7 +62,7 @@ class Recorder:
         except Exception:
             # Up to release 2.11, torch also leaves the generator and the allocator set up for recording.
             generator.graphsafe_set_state(intact_state)
-            self._stop_allocating_from_pool()
+            self._give_up_pool()
             raise
         return graph, outputs
 
@@ -76,10 +76,11 @@ class Recorder:
         finally:
             usual_stream.wait_stream(self.stream)
 
-    def _stop_allocating_from_pool(self) -> None:
-        # This function is private, and it raises if the allocator has stopped already.
+    def _give_up_pool(self) -> None:
+        # These functions are private. The first raises if torch has ended the recording by itself.
         with suppress(AttributeError, RuntimeError):
             torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), self.pool)
+            torch._C._cuda_releasePool(torch.cuda.current_device(), self.pool)
 
 
 @contextmanager

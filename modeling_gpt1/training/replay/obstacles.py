@@ -6,6 +6,7 @@ A replay runs no Python. So only code that is known to have no effect besides it
 from typing import Any
 
 from torch import nn
+from torch.autograd.graph import get_gradient_edge
 from torch.utils.data import IterableDataset
 
 from ...fast.plainness import has_hooks, has_tensor_hooks, why_not_plain
@@ -70,11 +71,23 @@ def _in_model(model: nn.Module) -> str | None:
     parameters = list(model.parameters())
     if any(has_tensor_hooks(parameter) for parameter in parameters):
         return "a parameter has a hook"
+    if any(_is_in_a_kept_graph(parameter) for parameter in parameters if parameter.requires_grad):
+        return "an earlier output of the model is still kept, with its gradient's graph (`del` it first)"
     devices = {parameter.device for parameter in parameters}
     trained_dtypes = {parameter.dtype for parameter in parameters if parameter.requires_grad}
     if len(devices) > 1 or len(trained_dtypes) > 1:
         return "the parameters differ in device or precision"
     return None
+
+
+def _is_in_a_kept_graph(parameter: nn.Parameter) -> bool:
+    """Tell whether the node that adds up the gradient outlives our look at it. It would stay on its old stream."""
+
+    def notes_on_node() -> Any:
+        return get_gradient_edge(parameter).node.metadata
+
+    notes_on_node()["was_seen"] = True
+    return "was_seen" in notes_on_node()
 
 
 def _comes_from(code: Any, *packages: str) -> bool:

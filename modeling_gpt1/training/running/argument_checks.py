@@ -65,6 +65,7 @@ _UNSUPPORTED = {
     "eval_use_gather_object": "the metrics need plain tensors",
     "include_for_metrics": "the metrics read only logits and labels",
     "prediction_loss_only": "the command decides what validation computes",
+    "save_on_each_node": "the machines need one --output_dir that they share",
     "ignore_data_skip": "a resumed run would train on other rows",
     "label_names": "the labels are those of --label_column",
     "length_column_name": "the lengths are counted in tokens",
@@ -91,7 +92,7 @@ _REQUIREMENTS = (
     _Requirement(["logging_steps"], "--logging_strategy steps", lambda args: args.logging_strategy == "steps"),
     _Requirement(["eval_delay"], "an --eval_strategy", lambda args: args.eval_strategy != "no"),
     _Requirement(
-        ["save_total_limit", "save_only_model", "save_on_each_node", "load_best_model_at_end"],
+        ["save_total_limit", "save_only_model", "load_best_model_at_end"],
         "a --save_strategy",
         lambda args: args.save_strategy != "no",
     ),

@@ -60,7 +60,7 @@ class Run:
         if self.args.resume_from_checkpoint:
             self.checkpoint = Path(self.args.resume_from_checkpoint)
         else:
-            self.checkpoint = folder.last_checkpoint(is_shared=not self.args.save_on_each_node)
+            self.checkpoint = folder.last_checkpoint()
 
         self._model_class = type(trainer.model)  # Sharding changes the model's class.
         self._keeper = CheckpointKeeper(folder.path, limit=self.args.save_total_limit)
@@ -176,7 +176,7 @@ class Run:
     def _saves_by_time(self) -> bool:
         """Tell whether this is fine-tuning whose checkpoints serve only for resuming."""
         pushes_each_save = self.args.push_to_hub and self.args.hub_strategy == "every_save"
-        has_other_use = self._keeps_checkpoints or pushes_each_save or self.args.save_on_each_node
+        has_other_use = self._keeps_checkpoints or pushes_each_save
         return self.record["kind"] == "finetune" and not has_other_use
 
     @property

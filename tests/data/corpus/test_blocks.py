@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from modeling_gpt1.data import load_corpus
-from modeling_gpt1.data.corpus import blocks, sources
+from modeling_gpt1.data.corpus import sources, tokenizing
 from modeling_gpt1.data.corpus.blocks import Corpus
 
 from ...tiny import sentences
@@ -44,7 +44,7 @@ def test_the_cache_holds_the_tokenizers_ids_until_the_corpus_changes(tmp_path, t
     expected = [*tokenizer.encode(text, split_special_tokens=True, verbose=False), tokenizer.newline_token_id]
     assert np.fromfile(first.path, first.dtype).tolist() == expected
     with monkeypatch.context() as patch:
-        patch.setattr(blocks, "_tokenize", lambda *_: pytest.fail("tokenized again"))
+        patch.setattr(tokenizing, "_tokenize", lambda *_: pytest.fail("tokenized again"))
         assert load_corpus(path, tokenizer, 8) == first
     path.write_text(text + " more")
     assert load_corpus(path, tokenizer, 8).digest != first.digest

@@ -2,7 +2,6 @@
 
 import logging
 
-import peft
 import pytest
 import torch
 from torch.nn import functional as F
@@ -14,7 +13,7 @@ from modeling_gpt1 import GPT1Config, GPT1ForMultipleChoice
 from modeling_gpt1.training import FinetuningArguments, GPT1Trainer
 from modeling_gpt1.training.replay import cuda, planning
 
-from ...tiny import EXTRACT, NO_DROPOUT, START, assert_same_weights, read_json, tickets
+from ...tiny import EXTRACT, NO_DROPOUT, START, assert_same_weights, needs, read_json, tickets
 from .heads import HEADS, build, collate, examples
 from .stand_ins import Graph, replay_on_the_cpu
 
@@ -129,6 +128,8 @@ def test_a_batch_of_over_3072_tokens_is_replayed(device, train):
 
 
 def with_lora(model):
+    import peft
+
     return peft.get_peft_model(model, peft.LoraConfig(task_type="SEQ_CLS", r=2))
 
 
@@ -137,7 +138,7 @@ def with_frozen_backbone(model):
     return model
 
 
-@pytest.mark.parametrize("prepare", [with_lora, with_frozen_backbone])
+@pytest.mark.parametrize("prepare", [pytest.param(with_lora, marks=needs("peft")), with_frozen_backbone])
 def test_only_the_parameters_that_the_loss_reaches_get_gradients(prepare, device, train):
     rows = examples("classes", 18)
     settings = {"lm_loss_weight": 0, "tie_word_embeddings": False}
@@ -204,6 +205,7 @@ def test_a_resumed_run_ends_with_the_same_weights(device, train, tmp_path):
     assert_close(resumed.model.state_dict(), whole.model.state_dict(), atol=tolerance, rtol=0)
 
 
+@needs()
 @pytest.mark.parametrize("several_labels", [False, True])
 def test_the_plain_call_replays_with_its_class_weights(several_labels, device, base, tmp_path, monkeypatch):
     rows = tickets(30)
@@ -322,6 +324,26 @@ def test_training_survives_a_recording_that_cuda_has_broken(train, caplog, monke
     assert_same_course(train(build("classes", **DROPOUT), rows, "cuda"), healthy)
     assert WITHOUT_GRAPHS in caplog.text
     torch.cuda.empty_cache()
+
+
+@pytest.mark.cpu
+def test_a_broken_recording_gives_its_memory_back(card, train, monkeypatch):
+    calls = []
+    for name in ("_cuda_endAllocateToPool", "_cuda_releasePool"):
+        monkeypatch.setattr(torch._C, name, lambda device, pool, name=name: calls.append(name), raising=False)
+    card.recordings_until_one_breaks = 0
+    train(build("classes"), examples("classes", 18))
+    assert calls == ["_cuda_endAllocateToPool", "_cuda_releasePool"]
+
+
+def test_an_output_that_is_kept_from_before_training_is_named(device, train, caplog):
+    model = build("classes").to(device)
+    rows = examples("classes", 18)
+    kept = model(**{name: x.to(device) for name, x in collate(rows[:2]).items()})
+    assert train(model, rows, device).replayed_steps == 0
+    assert "an earlier output of the model is still kept" in caplog.text
+    del kept
+    assert train(model, rows, device).replayed_steps > 0
 
 
 class OwnLoss(GPT1Trainer):
