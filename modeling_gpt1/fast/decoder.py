@@ -1,17 +1,19 @@
 """The decoder with faster kernels, with attention on packed batches, and with few waits for a GPU."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional as F
 from transformers import Cache
 
 from ..model import architecture_gpt1 as plain
 from ..model.configuration_gpt1 import GPT1Config
 from .devices import compute_dtype, host_device, is_eager, send, to_host
-from .kernels import additive_mask, fast_kernels, without_cudnn
+from .kernels import additive_mask, fast_kernels, is_eager_cpu, linear, linear_with_gelu, without_cudnn
 from .packing import Groups, Packing, text_mask
-from .plainness import replicas_own_hooks
+from .plainness import are_unobserved, replicas_own_hooks
 from .precision import LayerNorm, cast_together
 
 
@@ -40,12 +42,47 @@ class GPT1Block(plain.GPT1Block):
         attention = self.attention
         is_last = attention.layer_idx == attention.config.num_hidden_layers - 1
         read_tokens = mask.read_tokens if is_last and isinstance(mask, Groups) else None
+        if read_tokens is None and not torch.is_grad_enabled() and is_eager_cpu(x) and self.may_run_bare():
+            return self.run_bare(x, lambda qkv: attention.attend(qkv, mask, **kwargs)[0])
+
         with fast_kernels(x, self.training, cast_together(self, x)):
             if read_tokens is None:
                 return super().forward(x, mask, **kwargs)
             # Nothing reads the other tokens after the last block, so they stay as they are.
             states = super().forward(x.index_select(1, read_tokens), mask, all_tokens=x, **kwargs)
             return x.index_copy(1, read_tokens, states.to(x.dtype))
+
+    def may_run_bare(self) -> bool:
+        """Tell whether nobody could notice that the layers are not called."""
+        parts = list(self.modules())
+        is_as_built = [type(part) for part in parts] == _PARTS_OF_A_BLOCK
+        return is_as_built and not any(part.training for part in parts) and are_unobserved(parts[1:])
+
+    def run_bare(self, x: Tensor, attend: Callable[[Tensor], Tensor]) -> Tensor:
+        """Compute the block from its weights, with few calls.
+
+        The weights stream through a CPU's caches, so the Python code between two products runs cold.
+        """
+        attention = self.attention
+        mlp = self.mlp
+        attended = _project(attention.out_proj, attend(_project(attention.qkv_proj, x)))
+        n = _normalize(self.attention_norm, x + attended)
+        inner = linear_with_gelu(n, mlp.up_proj.weight, mlp.up_proj.bias)
+        return _normalize(self.mlp_norm, n + _project(mlp.down_proj, inner))
+
+
+_PARTS_OF_A_BLOCK = [
+    *(GPT1Block, GPT1Attention, nn.Linear, nn.Linear, plain.Dropout, LayerNorm),
+    *(plain.GPT1MLP, nn.Linear, nn.Linear, LayerNorm, plain.Dropout),
+]
+
+
+def _project(layer: nn.Linear, x: Tensor) -> Tensor:
+    return linear(x, layer.weight, layer.bias)
+
+
+def _normalize(norm: nn.LayerNorm, x: Tensor) -> Tensor:
+    return F.layer_norm(x, norm.normalized_shape, norm.weight, norm.bias, norm.eps)
 
 
 class _EmbeddingDropout(plain.Dropout):

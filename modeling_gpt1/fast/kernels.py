@@ -4,6 +4,7 @@ Each equals the plain operation, and falls back to it wherever it would not gain
 """
 
 import math
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -24,30 +25,31 @@ def _find_onednn_linear() -> Any:
     return getattr(torch.ops.mkldnn, "_linear_pointwise", None)
 
 
-def _max_onednn_rows() -> float:
-    """Return the largest number of rows for which oneDNN beats MKL, torch's default, on this CPU.
+def _onednn_rows() -> range:
+    """Return the numbers of rows for which oneDNN beats MKL, torch's default, on this CPU.
 
-    MKL always wins on Intel. On AMD it leaves AVX-512 unused, and is slow on a few rows.
+    MKL is slow on a few rows. On AMD it is slow on a single row too, and leaves AVX-512 unused.
     """
     if not hasattr(torch.cpu, "get_capabilities"):
-        return 0
+        return range(0)
     if "Intel" in torch.cpu.get_capabilities().get("cpu_name", ""):
-        return 0
-    rows_by_instruction_set = {"AVX512": math.inf, "AVX2": 64}
-    return rows_by_instruction_set.get(torch.backends.cpu.get_cpu_capability(), 0)
+        return range(4, 49)
+    rows_by_instruction_set = {"AVX512": range(1, sys.maxsize), "AVX2": range(1, 65)}
+    return rows_by_instruction_set.get(torch.backends.cpu.get_cpu_capability(), range(0))
 
 
 _onednn_linear = _find_onednn_linear()
-_MAX_ONEDNN_ROWS = _max_onednn_rows()
+_ONEDNN_ROWS = _onednn_rows()
+_PLAIN_TENSORS = (Tensor, nn.Parameter)  # Quantized and sharded tensors are subclasses.
 _QUERIES_PER_TILE = 128
 _INT16_VALUES = 2**16
 
 
-def _is_eager_cpu(x: Tensor) -> bool:
+def is_eager_cpu(x: Tensor) -> bool:
     """Return whether `x` is an ordinary CPU tensor that nothing is tracing."""
     return (
         not torch.compiler.is_compiling()
-        and type(x) in (Tensor, nn.Parameter)  # Quantized and sharded tensors are subclasses.
+        and type(x) in _PLAIN_TENSORS
         and is_host(x.device)
         and not torch.jit.is_tracing()
         and not in_torch_func()
@@ -59,7 +61,7 @@ def fast_kernels(x: Tensor, training: bool, casts: Casts | None = None) -> Abstr
 
     Such a context slows down every other operation a little, so it is used only where a kernel gains.
     """
-    has_dropout_kernel = training and (_is_eager_cpu(x) or x.is_mps)
+    has_dropout_kernel = training and (is_eager_cpu(x) or x.is_mps)
     if casts or has_dropout_kernel or _suits_onednn(x):
         return _UseKernels(casts or {})
     return nullcontext()
@@ -87,8 +89,7 @@ class _UseKernels(TorchFunctionMode):
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Compute `F.linear`, through oneDNN where that is faster."""
-    use_onednn = _suits_onednn(x) and _is_eager_cpu(weight) and weight.dtype == x.dtype and weight.ndim == 2
-    if not use_onednn:
+    if not _suits_onednn(x, weight):
         return F.linear(x, weight, bias)
     if not torch.is_grad_enabled():
         return _onednn_linear(x, weight, bias, "none", [], "")
@@ -97,12 +98,21 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return output.unflatten(0, x.shape[:-1])
 
 
-def _suits_onednn(x: Tensor) -> bool:
-    if not (_is_eager_cpu(x) and _onednn_linear and torch.backends.mkldnn.enabled):
+def linear_with_gelu(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Compute the first half of the feed-forward layer, with no gradient. oneDNN does it in one pass."""
+    if _suits_onednn(x, weight):
+        return _onednn_linear(x, weight, bias, "gelu", [], "tanh")
+    return F.gelu(F.linear(x, weight, bias), approximate="tanh")
+
+
+def _suits_onednn(x: Tensor, weight: Tensor | None = None) -> bool:
+    if not (is_eager_cpu(x) and _onednn_linear and torch.backends.mkldnn.enabled):
+        return False
+    if weight is not None and not (type(weight) in _PLAIN_TENSORS and weight.dtype == x.dtype and weight.ndim == 2):
         return False
     # In lower precisions, torch chooses oneDNN by itself.
     in_fp32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return in_fp32 and x.ndim > 1 and 0 < x.shape[:-1].numel() <= _MAX_ONEDNN_ROWS
+    return in_fp32 and x.ndim > 1 and x.shape[:-1].numel() in _ONEDNN_ROWS
 
 
 class _Linear(torch.autograd.Function):
@@ -130,7 +140,7 @@ class _Linear(torch.autograd.Function):
 def dropout(x: Tensor, p: float, training: bool) -> Tensor:
     """Compute `F.dropout` with a quarter of the random numbers. `p` is rounded to a multiple of 1/65,536."""
     dropped_values = round(p * _INT16_VALUES)
-    if not (training and 0 < dropped_values < _INT16_VALUES and _is_eager_cpu(x)):
+    if not (training and 0 < dropped_values < _INT16_VALUES and is_eager_cpu(x)):
         return F.dropout(x, p, training)
 
     # Each random int64 is read as four int16, one for each element. The lowest values drop their element.
@@ -178,7 +188,7 @@ def attention(
         and kwargs.keys() == {"dropout_p", "is_causal", "scale"}
         and kwargs["dropout_p"]
         and key.shape[-2] == length
-        and _is_eager_cpu(query)
+        and is_eager_cpu(query)
         and _hides_future(attn_mask, length, kwargs["is_causal"])
     )
     if not suits_tiles:

@@ -62,6 +62,11 @@ def has_hooks(module: nn.Module) -> bool:
     )
 
 
+def are_unobserved(modules: list[nn.Module]) -> bool:
+    """Return whether calling these modules runs their classes' `forward` and nothing else, not even a harmless hook."""
+    return not any(each._forward_hooks or "forward" in vars(each) or has_hooks(each) for each in modules)
+
+
 def _is_harmless(hook: Callable[..., Any]) -> bool:
     return getattr(getattr(hook, "func", hook), "__module__", None) in _HARMLESS_HOOK_CODE
 

@@ -1,20 +1,19 @@
 """A bare loop that generates text on a CPU, with the same result as `model.generate`.
 
-Each token streams all the weights through the CPU's caches, so the Python code after it runs cold. The calls
-around the matrix products take a third of `model.generate`'s time, and this loop makes few of them.
+It makes few calls between the matrix products, never copies its cache, and can drive an ONNX graph too.
 """
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import torch
 import transformers
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from ..fast.decoder import GPT1Block
-from ..fast.kernels import linear
 from ..fast.plainness import is_plain
 from ..integration.models import GPT1ForCausalLM
 from ..model.architecture_gpt1 import CACHE
@@ -112,7 +111,7 @@ def suits_bare_loop(model: Any) -> bool:
     settings = {name for name in model.generation_config.to_diff_dict() if not name.startswith("_")}
     return (
         settings <= _SUPPORTED_SETTINGS
-        and all(type(block) is GPT1Block for block in model.model.layers)
+        and all(type(block) is GPT1Block and block.may_run_bare() for block in model.model.layers)
         and all(parameter.is_cpu and parameter.dtype == torch.float32 for parameter in model.parameters())
     )
 
@@ -123,7 +122,6 @@ class CachedDecoder:
     def __init__(self, model: GPT1ForCausalLM, max_length: int) -> None:
         self.model = model
         self.max_length = max_length
-        self.blocks = [_BareBlock(block, model.config) for block in model.model.layers]
         # Each block's keys and values, as (2, batch, heads, max_length, head_dim).
         self.caches: list[Tensor] = []
 
@@ -134,8 +132,8 @@ class CachedDecoder:
         backbone = self.model.model
         position = ids.shape[1] - 1
         hidden = backbone.embed_tokens(ids[:, -1]) + backbone.embed_positions.weight[position]
-        for block, cache in zip(self.blocks, self.caches, strict=True):
-            hidden = block.step(hidden, cache, position)
+        for block, cache in zip(backbone.layers, self.caches, strict=True):
+            hidden = block.run_bare(hidden, partial(_attend, cache, position))
         return self.model.lm_head(hidden)
 
     def _read_prompt(self, ids: Tensor) -> Tensor:
@@ -148,33 +146,10 @@ class CachedDecoder:
         return outputs.logits[:, -1]
 
 
-class _BareBlock:
-    """A `GPT1Block` for one new token, computed from its weights with no module call."""
-
-    def __init__(self, block: Any, config: Any) -> None:
-        self.heads = config.num_attention_heads
-        self.qkv_proj = _linear_arguments(block.attention.qkv_proj)
-        self.out_proj = _linear_arguments(block.attention.out_proj)
-        self.attention_norm = _norm_arguments(block.attention_norm)
-        self.up_proj = _linear_arguments(block.mlp.up_proj)
-        self.down_proj = _linear_arguments(block.mlp.down_proj)
-        self.mlp_norm = _norm_arguments(block.mlp_norm)
-
-    def step(self, hidden: Tensor, cache: Tensor, position: int) -> Tensor:
-        """Take and return (batch, hidden_size), and write the token's key and value into the cache."""
-        qkv = linear(hidden, *self.qkv_proj).view(len(hidden), 3, self.heads, 1, -1).transpose(0, 1)
-        cache[:, :, :, position : position + 1] = qkv[1:]
-        keys, values = cache[:, :, :, : position + 1]
-        attended = F.scaled_dot_product_attention(qkv[0], keys, values).view_as(hidden)
-        hidden = F.layer_norm(hidden + linear(attended, *self.out_proj), *self.attention_norm)
-
-        inner = F.gelu(linear(hidden, *self.up_proj), approximate="tanh")
-        return F.layer_norm(hidden + linear(inner, *self.down_proj), *self.mlp_norm)
-
-
-def _linear_arguments(layer: nn.Linear) -> tuple[Any, ...]:
-    return layer.weight, layer.bias
-
-
-def _norm_arguments(norm: nn.LayerNorm) -> tuple[Any, ...]:
-    return norm.normalized_shape, norm.weight, norm.bias, norm.eps
+def _attend(cache: Tensor, position: int, qkv: Tensor) -> Tensor:
+    """Write one new token's key and value into a block's cache, and return its attention as (batch, hidden)."""
+    _, batch, heads, _, head_dim = cache.shape
+    qkv = qkv.view(batch, 3, heads, 1, head_dim).transpose(0, 1)
+    cache[:, :, :, position : position + 1] = qkv[1:]
+    keys, values = cache[:, :, :, : position + 1]
+    return F.scaled_dot_product_attention(qkv[0], keys, values).view(batch, -1)

@@ -98,26 +98,33 @@ def _weigh_words(head: Head, parts: _Parts, label: str | None, words_per_span: i
     whole = _encode(head, [parts])
     if any(whole.truncated):
         logger.warning(f"Cut a text to fit {head.max_length} tokens. The words that were cut have no weight.")
-    whole_logits = head.logits(whole, _BATCH_SIZE)
     names = choice_names(head.names[0], len(parts) - 1) if head.has_choices else head.names
-    output = _choose_output(head, names, whole_logits[0], label)
-    whole_support = _support(head, whole_logits, output)[0]
+    output = _choose_output(head, names, head.logits(whole, _BATCH_SIZE)[0], label)
 
     spans = list(_find_spans(parts, words_per_span))
     for first in range(0, len(spans), _BATCH_SIZE):
         batch = spans[first : first + _BATCH_SIZE]
-        shortened = _encode(head, [_without(parts, span) for span in batch])
-
-        # A word that the model never read leaves the ids as they were, and needs no forward pass.
-        changed = [index for index, ids in enumerate(shortened["input_ids"]) if ids != whole["input_ids"][0]]
-        weights = np.zeros(len(batch))
-        if changed:
-            inputs = {name: [values[index] for index in changed] for name, values in shortened.items()}
-            weights[changed] = whole_support - _support(head, head.logits(inputs, _BATCH_SIZE), output)
-
+        weights = _weigh_spans(head, parts, batch, whole, output)
         for span, weight in zip(batch, weights.round(6), strict=True):
             word = parts[span.part][span.start : span.end]
             yield {"part": span.part, "position": span.position, "word": word, "label": names[output], "weight": weight}
+
+
+def _weigh_spans(head: Head, parts: _Parts, spans: list[_Span], whole: Encoded, output: int) -> np.ndarray:
+    """Return how far the support for an output falls without each span. What the model never read has no weight."""
+    weights = np.zeros(len(spans))
+    if spans[0].part == spans[-1].part and any(whole.truncated):
+        all_struck_out = _replace(parts, spans[0]._replace(end=spans[-1].end), "#")
+        if _encode(head, [all_struck_out])["input_ids"] == whole["input_ids"]:
+            return weights
+
+    shortened = _encode(head, [_replace(parts, span, "") for span in spans])
+    changed = [index for index, ids in enumerate(shortened["input_ids"]) if ids != whole["input_ids"][0]]
+    # The whole text goes first, so that the others share their beginnings with it when they are packed.
+    inputs = {name: whole[name] + [values[index] for index in changed] for name, values in shortened.items()}
+    supports = _support(head, head.logits(inputs, _BATCH_SIZE + 1), output)
+    weights[changed] = supports[0] - supports[1:]
+    return weights
 
 
 def _find_spans(parts: _Parts, words_per_span: int) -> Iterator[_Span]:
@@ -128,9 +135,9 @@ def _find_spans(parts: _Parts, words_per_span: int) -> Iterator[_Span]:
             yield _Span(part, position=first + 1, start=group[0].start(), end=group[-1].end())
 
 
-def _without(parts: _Parts, span: _Span) -> _Parts:
+def _replace(parts: _Parts, span: _Span, replacement: str) -> _Parts:
     text = parts[span.part]
-    return parts | {span.part: text[: span.start] + text[span.end :]}
+    return parts | {span.part: text[: span.start] + replacement + text[span.end :]}
 
 
 def _encode(head: Head, examples: list[_Parts]) -> Encoded:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,6 +21,8 @@ from .text_rules import has_text_rules, with_text_rules
 
 # In fewer characters than this, too few words repeat for the fast path to gain anything.
 _LONG_BATCH = 10_000
+# This is one short line of ASCII, with no `<` that could spell a token and no `&` that could start an entity.
+_SIMPLE_TEXT = re.compile(r"[ -%'-;=-~]{0,2000}")
 # The fast path follows these options of a call. Any other must be off.
 _FAST_PATH_OPTIONS = {
     "add_special_tokens",
@@ -72,6 +75,26 @@ class GPT1Tokenizer(SavesPlainCode, plain.GPT1Tokenizer):
         if getattr(backend.model, "end_of_word_suffix", None) != END_OF_WORD:
             raise ValueError(f"{name} does not hold a GPT-1 vocabulary.")
         super().__init__(task_tokens, tokenizer_object=backend, **kwargs)
+
+    @functools.wraps(plain.GPT1Tokenizer.__call__)
+    def __call__(self, *args: Any, **kwargs: Any) -> BatchEncoding:
+        # For a short text, reading the options would take longer than the text rules do.
+        if kwargs or len(args) != 1 or not self._needs_only_backend(args[0]):
+            return super().__call__(*args, **kwargs)
+        encoding = self.backend_tokenizer.encode(args[0])
+        ids = encoding.ids
+        self._eventual_warn_about_too_long_sequence(ids, None, True)
+        return BatchEncoding({"input_ids": ids, "attention_mask": [1] * len(ids)}, encoding)
+
+    def _needs_only_backend(self, text: Any) -> bool:
+        """Tell whether a call with no options would pass this text on as it is, to the backend as it is."""
+        if not (isinstance(text, str) and _SIMPLE_TEXT.fullmatch(text)):
+            return False
+        backend = self.backend_tokenizer
+        has_settings = backend.truncation or backend.padding or backend.encode_special_tokens
+        has_usual_outputs = self.model_input_names == plain.GPT1Tokenizer.model_input_names
+        ends_in_eos = self.task_tokens and text.endswith(self.eos_token or "")
+        return has_usual_outputs and not (has_settings or self.split_special_tokens or ends_in_eos)
 
     def encode_prepared(self, text: Any, text_pair: Any, options: dict[str, Any]) -> BatchEncoding:
         batch = self._encode_fast(text, options) if text_pair is None else None

@@ -51,7 +51,7 @@ def test_dropout_acts_on_each_residual_branch(branch):
 def test_dropout_acts_on_the_attention_weights(kernel, monkeypatch):
     """A first token attends to itself alone, so each head gives that token's value or nothing."""
     if kernel == "sdpa":  # as on a GPU
-        monkeypatch.setattr("modeling_gpt1.fast.kernels._is_eager_cpu", lambda _: False)
+        monkeypatch.setattr("modeling_gpt1.fast.kernels.is_eager_cpu", lambda _: False)
     settings = {"attention_dropout": RATE, "attn_implementation": "eager" if kernel == "eager" else "sdpa"}
     model, name = (
         make(GPT1ForSequenceClassification, packing=kernel == "packed", add_task_tokens=False, **settings),

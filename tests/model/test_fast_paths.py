@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from modeling_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice
+from modeling_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1Tokenizer
 from modeling_gpt1.fast import devices, kernels, loss
 
 from ..tiny import make, pad
@@ -27,22 +27,22 @@ def _seeded():
 
 @pytest.mark.parametrize("shape", [(1, 24), (5, 24), (2, 7, 24), (2, 70, 24)])
 def test_linear_equals_torchs(shape, monkeypatch):
-    monkeypatch.setattr(kernels, "_MAX_ONEDNN_ROWS", torch.inf)  # whatever this CPU would choose
+    monkeypatch.setattr(kernels, "_ONEDNN_ROWS", range(1, 2**40))  # whatever this CPU would choose
     inputs = [torch.randn(size, requires_grad=True) for size in (shape, (40, 24), (40,))]
     assert_same_with_gradients(kernels.linear(*inputs), F.linear(*inputs), inputs)
 
 
 def test_the_model_is_the_same_with_either_library(monkeypatch):
     model, ids = make(GPT1ForCausalLM), torch.randint(40, (2, 9))
-    monkeypatch.setattr(kernels, "_MAX_ONEDNN_ROWS", torch.inf)
+    monkeypatch.setattr(kernels, "_ONEDNN_ROWS", range(1, 2**40))
     through_onednn = model(ids).logits
-    monkeypatch.setattr(kernels, "_MAX_ONEDNN_ROWS", 0)
+    monkeypatch.setattr(kernels, "_ONEDNN_ROWS", range(0))
     assert_same_with_gradients(through_onednn, model(ids).logits, list(model.parameters()))
 
 
 @pytest.mark.parametrize("training", [False, True])
 def test_the_blocks_reach_the_kernels(training, monkeypatch):
-    monkeypatch.setattr(kernels, "_MAX_ONEDNN_ROWS", torch.inf)
+    monkeypatch.setattr(kernels, "_ONEDNN_ROWS", range(1, 2**40))
     model = make(GPT1ForCausalLM, attention_dropout=0.1).train(training)
     with torch.profiler.profile() as profile:
         model(torch.randint(40, (2, 9)))
@@ -61,7 +61,7 @@ def test_the_model_runs_on_a_torch_without_the_private_and_recent_names(monkeypa
     model = make(GPT1ForMultipleChoice).train()
     ids = torch.randint(40, (2, 2, 9))
     expected = model(ids, labels=torch.tensor([0, 1])).loss
-    for name in ("_onednn_linear", "_MAX_ONEDNN_ROWS"):
+    for name in ("_onednn_linear", "_ONEDNN_ROWS"):
         monkeypatch.setattr(kernels, name, kernel_fallbacks[name])
     monkeypatch.setattr(devices, "_functorch_is_active", device_fallbacks["_functorch_is_active"])
     assert_same_with_gradients(model(ids, labels=torch.tensor([0, 1])).loss, expected, list(model.parameters()))
@@ -131,3 +131,40 @@ def test_right_padding_passes_no_mask_to_sdpa(monkeypatch):
     )
     make(GPT1ForCausalLM)(**pad([[1, 2, 3], [4]]))
     assert masks == [None, None]
+
+
+@pytest.mark.parametrize("task_tokens", [False, True])
+@pytest.mark.parametrize("earlier_call", [{}, {"padding": "max_length"}, {"truncation": True, "max_length": 3}])
+def test_a_call_with_no_options_equals_one_that_spells_out_a_default(task_tokens, earlier_call, base):
+    tokenizer = GPT1Tokenizer.from_pretrained(base, task_tokens=task_tokens)
+    for text in ("", " The cat didn't sit.", "a <extract>", "a &amp; b", "a\nb", "cafe\u0301 ;=%"):
+        tokenizer("the dog", **earlier_call)
+        bare = tokenizer(text)
+        full = tokenizer(text, add_special_tokens=True)
+        assert dict(bare) == dict(full)
+        assert (bare.encodings[0].offsets, bare.word_ids()) == (full.encodings[0].offsets, full.word_ids())
+
+
+def drop_out_in_evaluation(block):
+    block.dropout.p = 1.0
+    block.dropout.train()
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda block: None,
+        lambda block: setattr(block, "mlp", torch.nn.Identity()),
+        lambda block: setattr(block.mlp, "forward", lambda x: x),
+        lambda block: block.mlp.up_proj.register_forward_hook(lambda _, __, output: 2 * output),
+        drop_out_in_evaluation,
+    ],
+)
+def test_a_block_without_gradients_follows_every_change_to_its_layers(change):
+    model = make(GPT1ForCausalLM)
+    change(model.model.layers[0])
+    ids = torch.tensor([[1, 2, 3]])
+    expected = model(ids).logits
+    with torch.no_grad():
+        torch.testing.assert_close(model(ids).logits, expected)

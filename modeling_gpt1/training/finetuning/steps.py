@@ -83,8 +83,6 @@ def correct_head(
         examples = _sample(trainer.eval_dataset, _MAX_ROWS, seed=0)[:]
         logits = _head(job, run).logits(examples, run.args.per_device_eval_batch_size)
         correction = calibrate(problem, logits, np.array(examples["label"]), trainer.class_weights, metric)
-    elif data.has_guessed_labels:
-        correction = Correction(scale=1.0)  # Agreeing with a guess is no reason to be surer.
     else:
         distinct = data.distinct_rows("train")
         labels = np.array(data.splits["train"]["label"][:])[distinct]
