@@ -3,7 +3,7 @@ BIN := .venv/bin
 QUIET := --quiet --disable-pip-version-check
 INSTALL := $(BIN)/pip install $(QUIET) --constraint constraints.txt
 
-.PHONY: demo test test-oldest test-web bench bench-serving format
+.PHONY: demo test test-oldest test-web bench format
 
 demo: .venv/.package
 	$(BIN)/gpt1 demo
@@ -23,12 +23,9 @@ test-oldest: .venv-oldest/.installed
 test-web: .venv/.web tests/exporting/web/node_modules/.package-lock.json
 	$(BIN)/pytest -m web tests/exporting tests/page
 
-# Flags go in ARGS. GPT1_DATA names the tasks' folder, for real batches.
-bench: .venv/.package
-	$(BIN)/python -m benchmarks.speed $(if $(GPT1_DATA),--data_dir "$(GPT1_DATA)") $(ARGS)
-
-bench-serving: .venv/.dev
-	$(BIN)/python -m benchmarks.serving $(ARGS)
+# Flags go in ARGS.
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 format: .venv/.dev
 	$(BIN)/ruff check --fix-only --quiet

@@ -1,169 +1,88 @@
-"""Times training and generation beside transformers' OpenAIGPT ("stock") and GPT2, on the same batches."""
+"""Times each public call on a small input and on one ten times as large, beside transformers' OpenAIGPT and GPT2."""
 
 import argparse
-import platform
+import logging
+import subprocess
+import sys
 import tempfile
-from concurrent.futures import BrokenExecutor
-from contextlib import ExitStack
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from statistics import median
 
 import torch
 import transformers
-from transformers import OpenAIGPTConfig, OpenAIGPTLMHeadModel
+from tabulate import tabulate
 
-from modeling_gpt1 import RELEASED_MODEL, GPT1Config, GPT1Tokenizer
-from modeling_gpt1.support.files import write_json
+from modeling_gpt1 import RELEASED_MODEL
 
-from .contenders import CONTENDERS
-from .measuring import Sample, measure_ceilings, own_process, run_step
-from .report import HEADER, chart, summarize, table_rows
-from .timing import FLOP_PER_WEIGHT, matrix_weights
-from .workloads import WORKLOADS, Example, Workload, distinct_tokens, generated_examples, real_examples
+from .calls import CALLS, Race
+from .materials import Materials
+from .timing import timed
+
+_LARGE = 10  # This many times the small input.
+_MOST_ROUNDS = 7
+_ENOUGH_SECONDS = 5.0
 
 
 def main(argv: list[str] | None = None) -> None:
     flags = parse_flags(argv)
-    with tempfile.TemporaryDirectory() as scratch:
-        source = find_weights(flags.model, scratch)
-        ceilings = measure_ceilings(GPT1Config.from_pretrained(source), flags.device)
-        report: dict[str, Any] = {
-            "machine": describe_machine(flags.device),
-            "versions": {"torch": torch.__version__, "transformers": transformers.__version__},
-            "weights": "random" if source == scratch else source,
-            "batches": "real" if flags.data_dir else "generated",
-            "ceilings": ceilings,
-            "workloads": {},
-        }
-        gigaflops = ceilings["flop_per_second"] / 1e9
-        gigabytes = ceilings["bytes_per_second"] / 1e9
-        print(f"{report['machine']}. Weights: {report['weights']}. Batches: {report['batches']}.")
-        print(f"Ceilings: {gigaflops:,.0f} GFLOP/s, {gigabytes:,.1f} GB/s.\n")
-        print(HEADER, flush=True)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    logging.getLogger("modeling_gpt1").setLevel(logging.ERROR)
+    text = "\n\n".join(path.read_text(encoding="utf-8") for path in flags.text)
 
-        for name in flags.workloads:
-            result = measure(name, source, flags, ceilings)
-            print(table_rows(result), flush=True)
-            report["workloads"][name] = result
-            write_json(flags.output_dir / "speed.json", report)
-
-    chart(report).savefig(flags.output_dir / "speed.png")
-    print(f"\nWrote speed.json and speed.png to {flags.output_dir}.")
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        materials = Materials(flags.model, text, Path(folder))
+        for name in flags.only:
+            for row in measure(name, materials, flags.commands):
+                print(*row.values(), sep="  ", file=sys.stderr)
+                rows.append(row)
+    instructions = torch.backends.cpu.get_cpu_capability()
+    print(f"{torch.get_num_threads()} threads with {instructions}, torch {torch.__version__}\n")
+    print(tabulate(rows, headers="keys", tablefmt="github", disable_numparse=True))
 
 
 def parse_flags(argv: list[str] | None) -> argparse.Namespace:
-    default_device = "cuda" if torch.cuda.is_available() else "cpu"
+    manual = sorted(Path(__file__).parents[1].glob("docs/*.md"))
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data_dir", help="the folder of the tasks' downloads; default: generated batches")
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--rounds", type=int, default=3, help="batches of each workload; default: 3")
+    parser.add_argument("--text", nargs="+", type=Path, default=manual, help="UTF-8 files; default: our docs")
+    parser.add_argument("--only", nargs="+", choices=CALLS, default=list(CALLS))
     parser.add_argument("--model", default=RELEASED_MODEL, help="an OpenAIGPT checkpoint")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default=default_device)
-    parser.add_argument(
-        "--output_dir",
-        type=Path,
-        default=Path("out/bench"),
-        help="for speed.json and speed.png",
-    )
-    flags = parser.parse_args(argv)
-    if flags.rounds < 1:
-        parser.error("--rounds must be at least 1")
-    return flags
+    parser.add_argument("--commands", action=argparse.BooleanOptionalAction, default=True, help="time the commands too")
+    return parser.parse_args(argv)
 
 
-def find_weights(name: str, scratch: str) -> str:
-    """Return `name` or, if the released weights cannot be downloaded, `scratch` with random ones."""
-    try:
-        OpenAIGPTLMHeadModel.from_pretrained(name)
-    except OSError:
-        if name != RELEASED_MODEL:
-            raise
-        OpenAIGPTLMHeadModel(OpenAIGPTConfig()).save_pretrained(scratch)
-        return scratch
-    return name
+def measure(name: str, materials: Materials, times_commands: bool) -> Iterator[dict[str, str | None]]:
+    """Yield a row of the table for each size of a call's input."""
+    call = CALLS[name]
+    for size in (call.size, _LARGE * call.size) if call.size else (0,):
+        race = call.prepare(materials, size)
+        seconds = take_turns(race)
+        command_seconds = None
+        if race.command and times_commands:
+            command = [sys.executable, "-m", "modeling_gpt1", *map(str, race.command)]
+            command_seconds = timed(partial(subprocess.run, command, check=True, capture_output=True), "cpu").seconds
+        ratios = {peer: f"{seconds[peer] / seconds['ours']:.2f}" for peer in race.peers}
+        yield {
+            "Call": call.title,
+            "Input": call.unit.format(size),
+            "Seconds": f"{seconds['ours']:.3g}",
+            "Times `OpenAIGPT`": ratios.get("OpenAIGPT"),
+            "Times `GPT2`": ratios.get("GPT2"),
+            "Seconds as a command": None if command_seconds is None else f"{command_seconds:.1f}",
+        }
 
 
-def describe_machine(device: str) -> str:
-    if device == "cuda":
-        return torch.cuda.get_device_name()
-    instructions = torch.backends.cpu.get_cpu_capability()
-    return f"{platform.machine()} CPU with {instructions}, {torch.get_num_threads()} threads"
-
-
-def measure(name: str, source: str, flags: argparse.Namespace, ceilings: dict[str, float]) -> dict[str, Any]:
-    """Time every contender on one workload, and return its part of the report."""
-    workload = WORKLOADS[name]
-    config = GPT1Config.from_pretrained(source)
-    batch_size = workload.gpu_batch if flags.device == "cuda" else workload.cpu_batch
-    batches = make_batches(name, batch_size, config, flags)
-    samples = take_turns(workload, batches, source, flags.device)
-
-    tokens = [distinct_tokens(workload, batch) for batch in batches]
-    result: dict[str, Any] = {"title": workload.title, "batch_size": batch_size, "tokens": tokens}
-    if workload.kind == "generation":
-        # Each new token reads every weight, of 4 bytes.
-        ceiling = ceilings["bytes_per_second"] / (4 * matrix_weights(config))
-        ours = [sample.generated for sample in samples["ours"]]
-        stock = [sample.generated for sample in samples["stock"]]
-        result["same_tokens_as_stock"] = ours == stock
-    else:
-        ceiling = ceilings["flop_per_second"] / (FLOP_PER_WEIGHT * matrix_weights(config))
-    for contender in CONTENDERS:
-        result[contender] = summarize(samples[contender], samples["stock"], tokens, ceiling)
-    return result
-
-
-def make_batches(
-    name: str,
-    batch_size: int,
-    config: GPT1Config,
-    flags: argparse.Namespace,
-) -> list[list[Example]]:
-    count = batch_size * flags.rounds
-    if flags.data_dir:
-        tokenizer = GPT1Tokenizer.from_pretrained(flags.model)
-        examples = real_examples(name, count, config, tokenizer, flags.data_dir)
-    else:
-        examples = generated_examples(name, count, config)
-    return [examples[start : start + batch_size] for start in range(0, len(examples), batch_size)]
-
-
-def take_turns(
-    workload: Workload,
-    batches: list[list[Example]],
-    source: str,
-    device: str,
-) -> dict[str, list[Sample]]:
-    """Run each batch on every contender in turn, so that a slow moment affects all alike."""
-    with ExitStack() as stack:
-        processes = {contender: stack.enter_context(own_process(device)) for contender in CONTENDERS}
-
-        def run(contender: str, batch: list[Example]) -> Sample:
-            future = processes[contender].submit(run_step, contender, source, workload, device, batch)
-            try:
-                return future.result()
-            except BrokenExecutor:
-                raise SystemExit(
-                    f"{CONTENDERS[contender]} was killed on {workload.title}, most likely for lack of memory. "
-                    "Name the other --workloads to go on without it."
-                ) from None
-
-        # A CPU only needs its weights paged in. A GPU warms up on each batch, in `run_step`.
-        if device == "cpu":
-            for contender in CONTENDERS:
-                run(contender, [shorten(workload, batches[0][0])])
-
-        samples: dict[str, list[Sample]] = {contender: [] for contender in CONTENDERS}
-        for batch in batches:
-            for contender in CONTENDERS:
-                samples[contender].append(run(contender, batch))
-    return samples
-
-
-def shorten(workload: Workload, example: Example) -> Example:
-    if workload.kind == "similarity":  # A pair must keep its delimiter.
-        return example
-    return [row[-16:] for row in example]
+def take_turns(race: Race) -> dict[str, float]:
+    """Run ours and its peers in turn, so that a slow moment affects all alike. Return the median seconds of each."""
+    contenders = {"ours": race.ours, **race.peers}
+    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    while len(seconds["ours"]) < _MOST_ROUNDS and sum(map(sum, seconds.values())) < _ENOUGH_SECONDS:
+        for name, work in contenders.items():
+            seconds[name].append(timed(work, "cpu").seconds)
+    return {name: median(values) for name, values in seconds.items()}
 
 
 if __name__ == "__main__":

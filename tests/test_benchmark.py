@@ -3,73 +3,43 @@
 import re
 
 import pytest
-import torch
-from transformers import OpenAIGPTConfig, OpenAIGPTLMHeadModel
 
-from benchmarks import serving, speed, tables
-from benchmarks.contenders import CONTENDERS, collate, load
-from benchmarks.workloads import WORKLOADS, generated_examples, real_examples
-from modeling_gpt1 import GPT1Config
+from benchmarks import speed, tables
+from benchmarks.calls import CALLS
+from modeling_gpt1 import GPT1ForCausalLM, export
 
-from . import processes
-from .tiny import read_json, tickets, write_csv
+from .tiny import make, read_json, sentences, tickets, write_csv
 
 
 def as_argv(**flags):
     return [f"--{name}={value}" for name, value in flags.items()]
 
 
-@pytest.fixture(scope="module")
-def source(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stock")
-    torch.manual_seed(0)
-    no_dropout = dict.fromkeys(("embd_pdrop", "attn_pdrop", "resid_pdrop", "summary_first_dropout"), 0.0)
-    config = OpenAIGPTConfig(vocab_size=500, n_embd=16, n_layer=2, n_head=2, n_positions=64, **no_dropout)
-    OpenAIGPTLMHeadModel(config).save_pretrained(folder)
-    return str(folder)
-
-
-@pytest.mark.parametrize("name", ["story_cloze", "race", "cola", "rte", "stsb"])
-def test_the_peer_computes_our_loss(source, name):
-    workload = WORKLOADS[name]
-    config = GPT1Config.from_pretrained(source)
-    ours = load("ours", source, workload).train()
-    stock = load("stock", source, workload).train()
-    stock.language_model.get_input_embeddings().load_state_dict(ours.get_input_embeddings().state_dict())
-    stock.classifier = ours.classifier
-    batch = generated_examples(name, 5, config)
-    expected = stock(**collate("stock", workload, config, batch))["loss"]
-    torch.testing.assert_close(ours(**collate("ours", workload, config, batch)).loss, expected)
-
-
-@pytest.mark.parametrize("name", ["story_cloze", "stsb", "pretraining"])
-def test_real_examples_fit_the_model(base, tokenizer, data_dir, name):
-    examples = real_examples(name, 3, GPT1Config.from_pretrained(base), tokenizer, data_dir)
-    assert [len(rows) for rows in examples] == [WORKLOADS[name].choices] * 3
-    assert max(len(row) for rows in examples for row in rows) <= tokenizer.model_max_length
+@pytest.fixture
+def flags(tokenizer, tmp_path):
+    """They name a tiny model in the released layout, and a text."""
+    model = make(GPT1ForCausalLM, vocab_size=len(tokenizer), max_position_embeddings=512, num_hidden_layers=1)
+    export((model, tokenizer), output_dir=tmp_path / "stock", format="openai")
+    (tmp_path / "text.txt").write_text(" ".join(sentences(500)))
+    return as_argv(model=tmp_path / "stock", text=tmp_path / "text.txt")
 
 
 @pytest.mark.cpu
-def test_a_run_prints_and_writes_its_figures(source, tmp_path, capsys, monkeypatch):
-    # A process has one fork server, which must keep the imports that the other tests need.
-    monkeypatch.setattr(processes.context, "set_forkserver_preload", lambda _: None)
-    speed.main(["--model", source, "--workloads", "stsb", "generation", "--output_dir", str(tmp_path)])
-    report = read_json(tmp_path / "speed.json")
-    assert "Batches: generated" in capsys.readouterr().out
-    assert report["workloads"]["generation"]["same_tokens_as_stock"]
-    assert [len(report["workloads"]["stsb"][contender]["seconds"]) for contender in CONTENDERS] == [3, 3, 3]
-    assert (tmp_path / "speed.png").exists()
+def test_every_call_gets_its_rows_in_the_table(flags, capsys, monkeypatch, caplog):
+    caplog.set_level("INFO", "modeling_gpt1")  # This restores the level that the benchmark sets.
+    monkeypatch.setattr(speed, "_MOST_ROUNDS", 1)
+    monkeypatch.setattr(speed, "_LARGE", 2)
+    speed.main([*flags, "--no-commands"])
+    printed = capsys.readouterr().out
+    for call in CALLS.values():
+        assert len(re.findall(rf"\| {re.escape(call.title)} +\|", printed)) == (2 if call.size else 1)
 
 
-def test_the_engines_do_the_work_that_torch_does(base, book, classifier, tmp_path):
-    flags = {"model": base, "novel": book, "classifier": classifier, "rows": classifier.with_name("train.csv")}
-    serving.main(as_argv(**flags, rounds=1, output_dir=tmp_path))
-    generation, prediction = read_json(tmp_path / "serving.json").values()
-    assert generation["ctranslate2 fp32"]["same text"]
-    assert generation["onnx fp32"]["same text"]
-    perplexities = [figures["perplexity"] for figures in generation.values()]
-    assert perplexities == pytest.approx([generation["torch fp32"]["perplexity"]] * 5, rel=0.02)
-    assert prediction["onnx fp32"]["% unchanged"] == 100
+@pytest.mark.cpu
+def test_a_command_is_timed_in_a_process_of_its_own(flags, capsys, caplog):
+    caplog.set_level("INFO", "modeling_gpt1")
+    speed.main([*flags, "--only", "convert"])
+    assert re.search(r"`convert`.*\d +\|\n", capsys.readouterr().out)
 
 
 def test_the_tables_benchmark_sets_each_run_beside_the_peers(base, tmp_path, capsys):

@@ -119,6 +119,13 @@ def test_words_beyond_the_models_reach_have_no_weight(base, caplog):
     assert "Cut a text to fit 64 tokens" in caplog.text
 
 
+def test_a_long_text_that_repeats_itself_has_weights_at_both_ends_and_none_in_the_middle(classifier):
+    weights = gpt1.explain(classifier, "the cat sat under " * 50)["weight"]
+    assert weights[:8].all()
+    assert weights[-8:].all()
+    assert not weights[64:-64].any()
+
+
 @pytest.mark.parametrize("tokenizer_options", [None, {}], ids=["task tokens", "no task tokens"])
 def test_a_text_of_one_word_has_a_weight(base, tokenizer_options):
     (weight,) = gpt1.explain(make_head(base, tokenizer_options), "cat")["weight"]

@@ -9,9 +9,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from benchmarks.contenders import PeerHead, collate
-from benchmarks.peers import gpt2_like
-from benchmarks.workloads import WORKLOADS
+from benchmarks.gpu_contenders import Peer
 from modeling_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1ForSequenceClassification
 from modeling_gpt1.fast import devices, kernels, packing, precision
 
@@ -150,9 +148,8 @@ def test_a_head_takes_fewer_operations_than_gpt2(model_class, settings):
         return counted.counts.total()
 
     model = make(model_class, num_hidden_layers=12, **settings).train()
-    padded = collate("gpt2", WORKLOADS["rte"], model.config, [[[START, 1, DELIM, 2, EXTRACT]]] * 2)
-    no_dropout = {"embd_pdrop": 0.0, "attn_pdrop": 0.0, "resid_pdrop": 0.0}
-    gpt2 = PeerHead(gpt2_like(model.config, use_cache=False, **no_dropout), WORKLOADS["rte"], model.config)
+    padded = pad([[START, 1, DELIM, 2, EXTRACT]] * 2) | {"labels": torch.tensor([0, 1])}
+    gpt2 = Peer("GPT2", "rte", model.config).eval()  # Like ours, it then has no dropout.
     assert operations(model, random_batch(model_class, count=8, longest=12)) < operations(gpt2, padded)
 
 
