@@ -33,6 +33,10 @@ _NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?")
 # A program that reads classes as floats saves 1.0.
 _WHOLE_NUMBER = re.compile(r"([+-]?\d{1,99})(?:\.0*|,0{1,2})?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+# A spreadsheet groups the thousands of prices. These forms show which mark is the decimal one.
+_GROUPED_BY_COMMAS = re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:,\d{3}|\.\d+)")
+_GROUPED_BY_POINTS = re.compile(r"[+-]?[1-9]\d{0,2}(?:\.\d{3})+,\d+")
+_GROUPED_BY_SPACES = re.compile(r"[+-]?[1-9]\d{0,2}(?:\s\d{3})+[.,]\d+")
 
 _SPREADSHEET_ERRORS = {
     "#N/A",
@@ -220,7 +224,8 @@ def are_scores(labels: Sequence[Label], allow_grades: bool = False) -> bool:
 
     With `allow_grades`, whole numbers are scores too if there are more than two different ones.
     """
-    numbers = [label for label in labels if _NUMBER.fullmatch(label.text)]
+    forms = (_NUMBER, _GROUPED_BY_COMMAS, _GROUPED_BY_POINTS, _GROUPED_BY_SPACES)
+    numbers = [label for label in labels if any(form.fullmatch(label.text) for form in forms)]
     if len(numbers) <= len(labels) / 2:
         return False
     has_fractions = any(not _WHOLE_NUMBER.fullmatch(label.text) for label in numbers)
@@ -262,7 +267,7 @@ def read_scores(labels: Sequence[Label], decimal: str | None) -> list[float]:
     """Return the labels as numbers. `decimal` is the decimal mark, which by default the labels must show."""
     decimal = decimal or _find_decimal_mark(labels)
     thousands_mark = "." if decimal == "," else ","
-    between_thousands = re.compile(rf"(?<=\d){re.escape(thousands_mark)}(?=\d{{3}}(?!\d))")
+    between_thousands = re.compile(rf"(?<=\d)[\s{thousands_mark}](?=\d{{3}}(?!\d))")
     scores = []
     for label in labels:
         text = between_thousands.sub("", label.text)
@@ -278,11 +283,11 @@ def read_scores(labels: Sequence[Label], decimal: str | None) -> list[float]:
 
 def _find_decimal_mark(labels: Sequence[Label]) -> str:
     with_comma = [label for label in labels if "," in label.text]
-    if not with_comma:
+    if not with_comma or any(_GROUPED_BY_COMMAS.fullmatch(label.text) for label in with_comma):
         return "."
-    has_decimal_comma = any(
-        _NUMBER.fullmatch(label.text) and not _MAYBE_THOUSANDS.fullmatch(label.text) for label in with_comma
-    )
+    if any(_GROUPED_BY_POINTS.fullmatch(label.text) for label in with_comma):
+        return ","
+    has_decimal_comma = not all(_MAYBE_THOUSANDS.fullmatch(label.text) for label in with_comma)
     has_point = any("." in label.text for label in labels)
     if has_decimal_comma and not has_point:
         return ","

@@ -113,6 +113,15 @@ def test_whole_numbers_are_scores_if_they_measure_something(labels, problem_type
     assert read_json(tmp_path / "out/config.json")["problem_type"] == problem_type
 
 
+@pytest.mark.parametrize("marks", [",.", ".,", " ,", "\u202f."])
+def test_prices_may_have_their_thousands_grouped(marks, train, tmp_path):
+    prices = [950.5 + 37.25 * index for index in range(20)]
+    written = [f"{price:,.2f}".translate(str.maketrans(",.", marks)) for price in prices]
+    train(pd.DataFrame({"text": sentences(20), "label": written}), freeze_backbone=True)
+    listed = read_csv(tmp_path / "out/eval_predictions.csv")
+    assert sorted(float(row["label"]) for row in listed) == prices
+
+
 @pytest.mark.released
 def test_the_names_of_the_classes_are_enough(train, tmp_path):
     texts = {
