@@ -204,9 +204,7 @@ CALLS = {
     "pretrain": Call("`pretrain`, the small model", 3, "{} updates", pretrain),
     "train_tokenizer": Call("`train_tokenizer`", 10_000, "{:,} words", train_tokenizer),
     "convert": Call("`convert`", 0, "", partial(rewrite, function="convert")),
-    "export": Call(
-        "`export`, int8", 0, "", partial(rewrite, function="export", format="onnx", quantization="int8")
-    ),
+    "export": Call("`export`, int8", 0, "", partial(rewrite, function="export", format="onnx", quantization="int8")),
 }
 
 

@@ -129,7 +129,7 @@ class CachedDecoder:
     def __call__(self, ids: Tensor) -> Tensor:
         if not self.caches:
             return self._read_prompt(ids)
-        backbone = self.model.model
+        backbone: Any = self.model.model
         position = ids.shape[1] - 1
         hidden = backbone.embed_tokens(ids[:, -1]) + backbone.embed_positions.weight[position]
         for block, cache in zip(backbone.layers, self.caches, strict=True):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from sklearn.linear_model import LogisticRegression, Ridge
 
 import modeling_gpt1 as gpt1
 
@@ -14,14 +15,10 @@ from ..tiny import sentences
 TEXTS = sentences(40)
 
 
-@pytest.fixture
-def fitted(base, tmp_path):
-    def predictions(rows, transform, **options):
-        options |= {"transform": transform, "validation_file": rows, "learning_rate": 0, "max_steps": 1}
-        gpt1.finetune(rows, tmp_path, model=base, recipe="paper", fit_head=True, **options)
-        return gpt1.predict(tmp_path, rows)
-
-    return predictions
+def fitted_weight(rows, base, folder, transform, **options):
+    options |= {"transform": transform, "validation_file": rows, "learning_rate": 0, "max_steps": 1}
+    gpt1.finetune(rows, folder, model=base, recipe="paper", fit_head=True, **options)
+    return load_file(folder / "model.safetensors")["classifier.weight"].numpy()
 
 
 @pytest.fixture
@@ -33,54 +30,51 @@ def state(language_model, framing):
     return last
 
 
-def ridge_fit(states, targets):
-    """Return what ridge regression on the evened-out states gives for its own rows, from the normal equations."""
-    centred = np.array(states, np.float64) - np.mean(states, axis=0)
-    features = centred / (centred.std(axis=0) + centred.std(axis=0).mean())
-    features /= np.sqrt(np.square(features).sum(axis=1).mean())
-    weights = np.linalg.solve(features.T @ features + 0.5 * np.eye(features.shape[1]), features.T @ targets)
-    return features @ weights + np.mean(targets, axis=0)
+def with_ones(states):
+    return np.c_[np.stack(states), np.ones(len(states))]
 
 
 @pytest.mark.parametrize("lora_rank", [None, 2])
-def test_scores_start_from_ridge_regression(lora_rank, fitted, state):
+def test_scores_start_from_ridge_regression(lora_rank, base, state, tmp_path):
     scores = [len(text) / 7.3 for text in TEXTS]
     rows = [{"text": text, "label": score} for text, score in zip(TEXTS, scores, strict=True)]
-    predicted = fitted(rows, "classification", lora_rank=lora_rank)["prediction"]
-    assert list(predicted) == pytest.approx(ridge_fit([*map(state, TEXTS)], scores), abs=1e-3)
+    weight = fitted_weight(rows, base, tmp_path, "classification", problem_type="regression", lora_rank=lora_rank)
+    expected = Ridge(50, fit_intercept=False).fit(with_ones([*map(state, TEXTS)]), scores).coef_
+    assert weight[0] == pytest.approx(expected[:-1], abs=1e-3)
 
 
-def test_similarity_starts_from_ridge_regression_on_both_orders(fitted, state):
+def test_similarity_starts_from_ridge_regression_on_the_mean_of_the_two_orders(base, state, tmp_path):
     pairs = list(zip(TEXTS[:20], TEXTS[20:], strict=True))
     scores = [len(a + b) / 7.3 for a, b in pairs]
     rows = [{"text": a, "text_pair": b, "label": score} for (a, b), score in zip(pairs, scores, strict=True)]
-    expected = ridge_fit([state(a, b) + state(b, a) for a, b in pairs], scores)
-    assert list(fitted(rows, "similarity")["prediction"]) == pytest.approx(expected, abs=1e-3)
+    weight = fitted_weight(rows, base, tmp_path, "similarity", problem_type="regression")
+    means = [(state(a, b) + state(b, a)) / 2 for a, b in pairs]
+    expected = Ridge(50, fit_intercept=False).fit(with_ones(means), scores).coef_
+    assert 2 * weight[0] == pytest.approx(expected[:-1], abs=1e-3)
 
 
-def test_classes_start_from_ridge_regression_on_one_column_each(fitted, state):
-    labels = np.arange(len(TEXTS)) % 3
-    rows = [{"text": text, "label": int(label)} for text, label in zip(TEXTS, labels, strict=True)]
-    expected = ridge_fit([*map(state, TEXTS)], np.eye(3)[labels]).argmax(axis=1)
-    assert list(fitted(rows, "classification")["prediction"].astype(int)) == list(expected)
+def test_choices_start_from_logistic_regression_without_the_missing_ones(base, state, tmp_path):
+    labels = [i % 2 for i in range(len(TEXTS))]
+    pairs = [["the dog ran", "a cat"] if label else ["a cat", "the dog ran"] for label in labels]
+    rows = [{"text": x, "choices": pair, "label": y} for x, pair, y in zip(TEXTS, pairs, labels, strict=True)]
+    rows.append({"text": "a cat", "choices": ["a cat"] * 3, "label": 0})  # Its choices are equal, so it adds nothing.
+    weight = fitted_weight(rows, base, tmp_path, "multiple_choice", answer_format="from_0")
+    differences = [state(text, b) - state(text, a) for text, (a, b) in zip(TEXTS, pairs, strict=True)]
+    expected = LogisticRegression(C=0.01, fit_intercept=False, tol=1e-8).fit(differences, labels).coef_
+    assert weight == pytest.approx(expected, abs=1e-3)
+    assert np.abs(expected).max() > 0.02
 
 
-def test_choices_start_from_ridge_regression_on_those_that_are_offered(fitted, state):
-    rows = [{"text": text, "choices": sentences(2 + n % 2, seed=n), "label": n % 2} for n, text in enumerate(TEXTS)]
-    states = [np.array([state(row["text"], choice) for choice in row["choices"]]) for row in rows]
-    is_right = np.concatenate([np.arange(len(row["choices"])) == row["label"] for row in rows])
-    fit = ridge_fit(np.concatenate([each - each.mean(axis=0) for each in states]), is_right)
-    expected = [each.argmax() for each in np.split(fit, np.cumsum([len(each) for each in states])[:-1])]
-    assert list(fitted(rows, "multiple_choice", answer_format="from_0")["prediction"].astype(int)) == expected
-
-
-def test_a_rare_label_among_several_starts_with_a_threshold_midway_between_its_rows_and_the_others(fitted, state):
-    is_rare = np.arange(len(TEXTS)) < 4
-    rows = [{"text": text, "label": ["common", "rare"][: 1 + rare]} for text, rare in zip(TEXTS, is_rare, strict=True)]
-    fit = ridge_fit([*map(state, TEXTS)], is_rare)
-    expected = fit > (fit[is_rare].mean() + fit[~is_rare].mean()) / 2
-    assert expected.any()
-    assert ["rare" in labels for labels in fitted(rows, "classification")["prediction"]] == list(expected)
+def test_each_of_several_labels_starts_as_it_would_alone(base, state, tmp_path):
+    label_sets = [["b"], ["a"], ["b"], ["a", "b"]]
+    rows = [{"text": text, "label": label_sets[i % 4]} for i, text in enumerate(TEXTS)]
+    weight = fitted_weight(rows, base, tmp_path, "classification")
+    states = with_ones([state(text) for text in TEXTS])
+    names = gpt1.GPT1Config.from_pretrained(tmp_path).id2label
+    for index, name in names.items():
+        has_label = [name in row["label"] for row in rows]
+        alone = LogisticRegression(C=0.01, fit_intercept=False, tol=1e-8).fit(states, has_label)
+        assert weight[index] == pytest.approx(alone.coef_[0, :-1], abs=1e-3)
 
 
 def test_a_run_resumes_exactly_and_only_with_the_flag(base, data_dir, tmp_path):

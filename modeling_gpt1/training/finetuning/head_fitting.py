@@ -1,38 +1,20 @@
-"""Solves a head's linear layer by ridge regression on the states of a fixed backbone (Kumar et al., 2022).
+"""Fits a head's linear layer to the states of a fixed backbone, before the blocks train (Kumar et al., 2022).
 
 A random layer would push the backbone in a random direction, and a short run hardly moves that layer.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
-from sklearn.linear_model import Ridge
 from torch import Tensor, nn
 
-from ...data.encoders import bare_ids
-from ...data.transformations import SCORES, SEVERAL_LABELS
 from ...inference.head import Head, length_order
 from ..trainer import is_missing_choice
-from .head_trainer import balanced_weights
+from .head_trainer import HeadTrainer
 
-_PENALTY = 0.5
-_WEIGHT_OF_NAMES = 0.5
-# Ridge regression gives differences of 1 at most. Sharper logits than these make training unstable.
-_SHARPNESS = 0.65
-_SHARPNESS_OF_A_LABEL = 4.0
-
-
-class Layer(NamedTuple):
-    weight: np.ndarray  # (outputs, hidden)
-    bias: np.ndarray
-
-    def logits(self, states: np.ndarray) -> np.ndarray:
-        return states @ self.weight.T + self.bias
-
-    def load_into(self, model: Any) -> None:
-        linear_layer(model).load_state_dict({"weight": torch.tensor(self.weight), "bias": torch.tensor(self.bias)})
+_L2_PENALTY = 50.0  # It is added to the sum of the rows' losses, so it equals scikit-learn's C=0.01.
 
 
 def linear_layer(model: Any) -> nn.Linear:
@@ -41,117 +23,37 @@ def linear_layer(model: Any) -> nn.Linear:
     return max(layers, key=lambda layer: layer.weight.requires_grad)
 
 
-def read_states(head: Head, examples: Mapping[str, Sequence[Any]], batch_size: int) -> np.ma.MaskedArray:
-    """Return what the linear layer reads, as (rows, hidden) or (rows, choices, hidden). Missing choices are masked."""
+def read_states(head: Head, examples: Mapping[str, Sequence[Any]], batch_size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return what the linear layer reads, as (rows, hidden) or (rows, choices, hidden), and the logits."""
     recorded: list[Tensor] = []
     with linear_layer(head.model).register_forward_pre_hook(lambda _, args: recorded.append(args[0].float().cpu())):
         logits = head.logits(examples, batch_size)
-    states = torch.cat(recorded).numpy()[length_order(examples["input_ids"]).argsort()]
-    is_missing = is_missing_choice(torch.from_numpy(logits))[..., None].numpy() if head.has_choices else False
-    return np.ma.masked_array(states, np.broadcast_to(is_missing, states.shape))
+    return torch.cat(recorded).numpy()[length_order(examples["input_ids"]).argsort()], logits
 
 
-def mean_embeddings(head: Head, texts: Sequence[str]) -> np.ndarray:
-    """Return the mean of each text's token embeddings, as (texts, hidden)."""
-    table = head.model.get_input_embeddings().weight.detach()
-    return torch.stack([table[ids].mean(dim=0).nan_to_num() for ids in bare_ids(head.tokenizer, texts)]).cpu().numpy()
+def fit_cautiously(head: Head, examples: Mapping[str, Sequence[Any]], trainer: HeadTrainer) -> None:
+    """Minimize the trainer's own loss under a strong penalty.
 
-
-class HeadSolver:
-    """Solves the layer for some or all of the rows.
-
-    Args:
-        states: From `read_states`.
-        name_embeddings: Each class's name, as (classes, hidden). How much the language model expects a name as
-            its next word is one more feature.
+    The frozen state of `<extract>` says little about a pair, so a closer fit would start training from noise.
     """
+    states, first_logits = map(torch.from_numpy, read_states(head, examples, trainer.args.per_device_eval_batch_size))
+    is_missing = is_missing_choice(first_logits)  # (rows, outputs)
+    labels = torch.tensor(examples["label"])
+    # Similarity sums the states of two orders. That doubles them, which would weaken the penalty fourfold.
+    summed_states = 2 if head.model.config.symmetric else 1
 
-    def __init__(
-        self,
-        states: np.ndarray,
-        labels: np.ndarray,
-        head: Head,
-        weighs_classes: bool,
-        name_embeddings: np.ndarray | None = None,
-    ) -> None:
-        self.labels = labels
-        self.problem_type = head.problem_type
-        self.num_classes = len(head.names)
-        self.weighs_classes = weighs_classes
-        self.states = states if head.has_choices else np.asarray(states)
-        # Only the differences between a row's choices count.
-        self.mean = states.mean(axis=1, keepdims=True) if head.has_choices else self.states.mean(axis=0)
-        centred = self.states - self.mean
-        self.projection = _projection(np.ma.compress_rows(centred.reshape(-1, centred.shape[-1])), name_embeddings)
-        self.features = np.ma.filled(centred, 0) @ self.projection
+    layer = linear_layer(head.model)
+    weight = torch.zeros(layer.weight.shape, requires_grad=True)
+    bias = torch.zeros(layer.bias.shape, requires_grad=True)
+    optimizer = torch.optim.LBFGS([weight, bias], max_iter=200, history_size=20, line_search_fn="strong_wolfe")
 
-    def solve(self, rows: Any = slice(None)) -> Layer:
-        """Return the layer that these rows give."""
-        features = self.features[rows]
-        labels = self.labels[rows]
-        if features.ndim == 3:
-            weight, bias = _solve_choices(features, labels)
-            return Layer(weight @ self.projection.T, bias)
+    def compute_gradient() -> Tensor:
+        optimizer.zero_grad()
+        logits = (states @ weight.T + bias).view_as(is_missing).masked_fill(is_missing, -torch.inf)
+        penalty = _L2_PENALTY * ((summed_states * weight).square().sum() + bias.square().sum())
+        loss = (trainer.weighted_losses(logits, labels).sum() + penalty) / len(labels)
+        loss.backward()
+        return loss
 
-        if self.problem_type == SCORES:
-            weight, bias = _ridge(features, labels[:, None])
-        elif self.problem_type == SEVERAL_LABELS:
-            weight, bias = _solve_label_sets(features, labels)
-        else:
-            weight, bias = _solve_classes(features, labels, self.num_classes, self.weighs_classes)
-        weight = weight @ self.projection.T
-        return Layer(weight, bias - weight @ self.mean)
-
-    def cross_validate(self, folds: np.ndarray) -> np.ndarray:
-        """Return each row's logits from a layer that did not see its fold. The rows after `folds` always train."""
-        all_folds = np.pad(folds, (0, len(self.labels) - len(folds)), constant_values=-1)
-        logits = np.zeros((len(all_folds), self.num_classes), np.float32)
-        for fold in np.unique(folds):
-            is_held_out = all_folds == fold
-            logits[is_held_out] = self.solve(~is_held_out).logits(self.states[is_held_out])
-        return logits[: len(folds)]
-
-
-def _projection(centred: np.ndarray, name_embeddings: np.ndarray | None) -> np.ndarray:
-    """Return the matrix that turns centred states into features of like sizes, whose mean length is about 1."""
-    tiny = np.finfo(np.float32).eps
-    deviations = centred.std(axis=0)
-    divisors = deviations + deviations.mean() + tiny
-    length = np.linalg.norm(deviations / divisors) + tiny
-    projection = np.diag(1 / (divisors * length))
-    if name_embeddings is None:
-        return projection
-    directions = (name_embeddings - name_embeddings.mean(axis=0)).T  # (hidden, classes)
-    spreads = (centred @ directions).std(axis=0) * len(name_embeddings) ** 0.5 + tiny
-    return np.hstack([projection, _WEIGHT_OF_NAMES * directions / spreads])
-
-
-def _ridge(features: np.ndarray, targets: np.ndarray, row_weights: np.ndarray | None = None) -> Layer:
-    regression = Ridge(_PENALTY).fit(features, targets, sample_weight=row_weights)
-    return Layer(regression.coef_.reshape(targets.shape[1], -1), regression.intercept_)
-
-
-def _solve_classes(features: np.ndarray, labels: np.ndarray, num_classes: int, is_weighted: bool) -> Layer:
-    targets = (labels[:, None] == np.arange(num_classes)).astype(np.float32)
-    row_weights = balanced_weights(labels, num_classes).numpy()[labels] if is_weighted else None
-    weight, bias = _ridge(features, targets, row_weights)
-    sharpness = _SHARPNESS * num_classes**0.5
-    return Layer(sharpness * weight, sharpness * bias)
-
-
-def _solve_label_sets(features: np.ndarray, labels: np.ndarray) -> Layer:
-    """Put each label's threshold midway between the rows that have it and those that don't."""
-    layer = _ridge(features, labels)
-    outputs = layer.logits(features)
-    with_label = np.ma.masked_array(outputs, labels == 0).mean(axis=0).filled(1)
-    without_label = np.ma.masked_array(outputs, labels == 1).mean(axis=0).filled(0)
-    threshold = (with_label + without_label) / 2
-    return Layer(_SHARPNESS_OF_A_LABEL * layer.weight, _SHARPNESS_OF_A_LABEL * (layer.bias - threshold))
-
-
-def _solve_choices(features: np.ndarray, labels: np.ndarray) -> Layer:
-    """Treat each choice as a row that is right or wrong. A missing one has features of 0, and so no effect."""
-    _, num_choices, num_features = features.shape
-    is_right = labels[:, None] == np.arange(num_choices)
-    weight, _ = _ridge(features.reshape(-1, num_features), is_right.reshape(-1, 1).astype(np.float32))
-    return Layer(_SHARPNESS_OF_A_LABEL / 2 * weight, np.zeros(1))
+    optimizer.step(compute_gradient)
+    layer.load_state_dict({"weight": weight, "bias": bias})

@@ -81,9 +81,10 @@ class HeadTrainer(GPT1Trainer):
             self._unlogged_task_losses.clear()
         super().log(logs, *args, **kwargs)
 
-    def _weighted_losses(self, logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
+    def weighted_losses(self, logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
         """Return the terms whose sum is the task loss, each multiplied by the weight of its class."""
-        assert self.class_weights is not None
+        if self.class_weights is None:
+            return _summed_over_labels(logits, labels)
         weights = self._class_weights_by_device.get(logits.device, self.class_weights).to(logits.device)
         if weights.ndim == 1:
             losses = F.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
@@ -99,9 +100,9 @@ class HeadTrainer(GPT1Trainer):
     ) -> Tensor:
         logits = outputs["logits"].float()
         if self.model.training:
-            losses = self._weighted_losses(logits, labels, smoothing=self.args.label_smoothing_factor)
+            losses = self.weighted_losses(logits, labels, smoothing=self.args.label_smoothing_factor)
         else:
-            losses = row_losses(logits, labels) * labels[0].numel()  # The mean over a row's labels becomes a sum.
+            losses = _summed_over_labels(logits, labels)
         return average_over_batch(losses.sum(), labels.numel(), num_items_in_batch)
 
     def _scores(self, outputs: EvalPrediction) -> dict[str, float]:
@@ -109,3 +110,9 @@ class HeadTrainer(GPT1Trainer):
             return {}
         guesses = self.problem.guesses(outputs.predictions)
         return self.problem.scores(outputs.label_ids, guesses)
+
+
+def _summed_over_labels(logits: Tensor, labels: Tensor) -> Tensor:
+    """Return each row's loss. Where a row has several labels, it is their sum and not their mean."""
+    labels_per_row = labels[0].numel()
+    return row_losses(logits, labels) * labels_per_row

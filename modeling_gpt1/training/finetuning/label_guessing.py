@@ -14,8 +14,9 @@ from ...inference.head import Head
 from ...loading.models import best_device
 from ...loading.pretrained import load_tokenizer
 from .cue import CUE, set_cue
-from .head_fitting import mean_embeddings, read_states
+from .head_fitting import read_states
 from .initial_model import InitialModel
+from .ridge_head import mean_embeddings
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +40,8 @@ def guess_labels(data: TaskData, initial_model: InitialModel) -> TaskData:
     model = initial_model.load(data, cue=CUE).to(best_device())
     head = Head(model, tokenizer, has_choices=False, transform=None)
     examples = encode_classification(tokenizer, texts + names, max_length=head.max_length)
-    states, states_of_names = np.split(np.asarray(read_states(head, examples, _BATCH_SIZE)), [len(texts)])
+    all_states, _ = read_states(head, examples, _BATCH_SIZE)
+    states, states_of_names = np.split(all_states, [len(texts)])
     name_embeddings = _centred(mean_embeddings(head, names))
 
     expects_name = states @ name_embeddings.T  # Each sign is (rows, classes).

@@ -34,7 +34,7 @@ _AUTO_SCHEDULES = (
 _AUTO_WARMUP_SHARE = 0.1
 _SMALL_TABLE_ROWS = 500  # A tenth of these would be too few to validate on.
 
-# More rows take the paper's learning rate. With a cue the head starts well, so the blocks should move little.
+# More rows take the paper's learning rate. With a cue the head starts well, so the blocks need fewer and smaller steps.
 _FEW_ROWS = 1_000
 _LEARNING_RATE_FOR_FEW_ROWS = 1e-4
 _LEARNING_RATE_WITH_A_CUE = 5e-5
@@ -128,7 +128,9 @@ class Recipe:
         wants_updates = self.early_stopping_patience or not all(
             name.startswith(_FLAGS_WITHOUT_UPDATES) for name in given_flags
         )
-        head_is_enough = adapts_rows and fits_head and (initial_model.freeze_backbone or data.has_guessed_labels)
+        head_is_enough = (
+            adapts_rows and cue and fits_head and (initial_model.freeze_backbone or data.has_guessed_labels)
+        )
         trains = bool(wants_updates or initial_model.lora_rank) or not head_is_enough
 
         wants_validation = (
@@ -137,7 +139,7 @@ class Recipe:
             or flags.get("save_strategy") == "best"
             or any(name in _VALIDATION_FLAGS or name.startswith("eval_") for name in given_flags)
         )
-        head_is_informed = adapts_rows and cue and fits_head and initial_model.transfer_layers is None
+        head_is_informed = solves_head and initial_model.transfer_layers is None
         is_small = num_rows <= _SMALL_TABLE_ROWS or not trains
         return Steps(
             cue=cue,
@@ -161,8 +163,10 @@ class Recipe:
             return defaults
 
         schedule = next(schedule for schedule in _AUTO_SCHEDULES if num_rows <= schedule.max_rows)
-        defaults["num_train_epochs"] = math.ceil(schedule.epochs * (_LORA_EPOCH_FACTOR if uses_lora else 1))
-        if num_rows <= _FEW_ROWS and not uses_lora:
+        has_few_rows = num_rows <= _FEW_ROWS
+        epochs = schedule.epochs + 1 if has_few_rows and not steps.cue else schedule.epochs
+        defaults["num_train_epochs"] = math.ceil(epochs * (_LORA_EPOCH_FACTOR if uses_lora else 1))
+        if has_few_rows and not uses_lora:
             defaults["learning_rate"] = _LEARNING_RATE_WITH_A_CUE if steps.cue else _LEARNING_RATE_FOR_FEW_ROWS
         defaults["warmup_steps"] = _AUTO_WARMUP_SHARE
         if not flags.get("per_device_train_batch_size"):

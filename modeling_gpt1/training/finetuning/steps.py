@@ -13,8 +13,10 @@ from ...metrics.problems import problem_of
 from ..callbacks import EarlyStopping, PreferLaterOnTie
 from ..running.run import Run
 from .calibration import AFTER_A_SMALL_TABLE, Correction, calibrate
-from .head_fitting import HeadSolver, mean_embeddings, read_states
+from .head_fitting import fit_cautiously, read_states
+from .head_trainer import HeadTrainer
 from .job import FinetuningJob
+from .ridge_head import HeadSolver, mean_embeddings
 
 logger = logging.getLogger(__name__)
 
@@ -39,10 +41,15 @@ def fit_head(job: FinetuningJob, run: Run, data: TaskData) -> np.ndarray | None:
     if steps.trains and not steps.cross_validates:
         rows = _sample(rows, min(max(_MIN_ROWS, _ROWS_PER_CLASS * len(head.names)), _MAX_ROWS), run.args.seed)
     examples = rows[:]
+    if not steps.cue:
+        assert isinstance(run.trainer, HeadTrainer)
+        fit_cautiously(head, examples, run.trainer)
+        return None
 
-    names = data.names_as_texts() if steps.cue else []
+    names = data.names_as_texts()
+    states, _ = read_states(head, examples, run.args.per_device_eval_batch_size)
     solver = HeadSolver(
-        read_states(head, examples, run.args.per_device_eval_batch_size),
+        states,
         np.array(examples["label"]),
         head,
         steps.weighs_classes,
@@ -86,7 +93,8 @@ def correct_head(
     else:
         distinct = data.distinct_rows("train")
         labels = np.array(data.splits["train"]["label"][:])[distinct]
-        correction = calibrate(problem, fold_logits[distinct], labels, trainer.class_weights, metric)
+        # So few rows cannot show that a shift costs no score, and a temperature changes no answer.
+        correction = calibrate(problem, fold_logits[distinct], labels, class_weights=None, metric=metric)
 
     has_no_unseen_rows = steps.calibrates and steps.trains and fold_logits is not None
     (AFTER_A_SMALL_TABLE if has_no_unseen_rows else correction).apply_to(trainer.model)
