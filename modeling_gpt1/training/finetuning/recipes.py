@@ -128,9 +128,8 @@ class Recipe:
         wants_updates = self.early_stopping_patience or not all(
             name.startswith(_FLAGS_WITHOUT_UPDATES) for name in given_flags
         )
-        head_is_enough = (
-            adapts_rows and cue and fits_head and (initial_model.freeze_backbone or data.has_guessed_labels)
-        )
+        solves_head = adapts_rows and cue and fits_head
+        head_is_enough = solves_head and (initial_model.freeze_backbone or data.has_guessed_labels)
         trains = bool(wants_updates or initial_model.lora_rank) or not head_is_enough
 
         wants_validation = (
