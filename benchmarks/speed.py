@@ -1,6 +1,7 @@
 """Times each public call on a small input and on one ten times as large, beside transformers' OpenAIGPT and GPT2."""
 
 import argparse
+import gc
 import logging
 import subprocess
 import sys
@@ -77,11 +78,14 @@ def measure(name: str, materials: Materials, times_commands: bool) -> Iterator[d
 
 def take_turns(race: Race) -> dict[str, float]:
     """Run ours and its peers in turn, so that a slow moment affects all alike. Return the median seconds of each."""
+    gc.collect()
+    gc.freeze()  # A collection of all the libraries' objects would fall to whoever's turn it is.
     contenders = {"ours": race.ours, **race.peers}
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     while len(seconds["ours"]) < _MOST_ROUNDS and sum(map(sum, seconds.values())) < _ENOUGH_SECONDS:
         for name, work in contenders.items():
             seconds[name].append(timed(work, "cpu").seconds)
+    gc.unfreeze()
     return {name: median(values) for name, values in seconds.items()}
 
 

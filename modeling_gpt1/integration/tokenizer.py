@@ -13,7 +13,7 @@ from transformers import BatchEncoding
 
 from ..fast.words import encode_by_word
 from ..model import tokenization_gpt1 as plain
-from ..model.tokenization_gpt1 import END_OF_WORD, OWN_TOKENS, UNKNOWN
+from ..model.tokenization_gpt1 import END_OF_WORD, NEWLINES, OWN_TOKENS, UNKNOWN
 from .migrations import FORMAT, migrate_tokenizer
 from .offsets import may_need_widening, widen_offsets
 from .saving import TOKENIZER_CODE, SavesPlainCode, save_code
@@ -21,8 +21,8 @@ from .text_rules import has_text_rules, with_text_rules
 
 # In fewer characters than this, too few words repeat for the fast path to gain anything.
 _LONG_BATCH = 10_000
-# This is one short line of ASCII, with no `<` that could spell a token and no `&` that could start an entity.
-_SIMPLE_TEXT = re.compile(r"[ -%'-;=-~]{0,2000}")
+# This is one short line, with no `<` that could spell a token.
+_SIMPLE_TEXT = re.compile(f"[^<{NEWLINES}]{{0,2000}}")
 # The fast path follows these options of a call. Any other must be off.
 _FAST_PATH_OPTIONS = {
     "add_special_tokens",
@@ -88,7 +88,7 @@ class GPT1Tokenizer(SavesPlainCode, plain.GPT1Tokenizer):
 
     def _needs_only_backend(self, text: Any) -> bool:
         """Tell whether a call with no options would pass this text on as it is, to the backend as it is."""
-        if not (isinstance(text, str) and _SIMPLE_TEXT.fullmatch(text)):
+        if not (isinstance(text, str) and _SIMPLE_TEXT.fullmatch(text)) or may_need_widening(text):
             return False
         backend = self.backend_tokenizer
         has_settings = backend.truncation or backend.padding or backend.encode_special_tokens

@@ -137,7 +137,7 @@ def test_right_padding_passes_no_mask_to_sdpa(monkeypatch):
 @pytest.mark.parametrize("earlier_call", [{}, {"padding": "max_length"}, {"truncation": True, "max_length": 3}])
 def test_a_call_with_no_options_equals_one_that_spells_out_a_default(task_tokens, earlier_call, base):
     tokenizer = GPT1Tokenizer.from_pretrained(base, task_tokens=task_tokens)
-    for text in ("", " The cat didn't sit.", "a <extract>", "a &amp; b", "a\nb", "cafe\u0301 ;=%"):
+    for text in ("", " The cat didn't sit.", "a <extract>", "a &amp; b", "a\nb", "cafe\u0301", "“It’s…”"):
         tokenizer("the dog", **earlier_call)
         bare = tokenizer(text)
         full = tokenizer(text, add_special_tokens=True)
