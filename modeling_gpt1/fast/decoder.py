@@ -55,7 +55,7 @@ class GPT1Block(plain.GPT1Block):
     def may_run_bare(self) -> bool:
         """Tell whether nobody could notice that the layers are not called."""
         parts = list(self.modules())
-        is_as_built = [type(part) for part in parts] == _PARTS_OF_A_BLOCK
+        is_as_built = [type(part).forward for part in parts] == _FORWARDS_OF_A_BLOCK
         return is_as_built and not any(part.training for part in parts) and are_unobserved(parts[1:])
 
     def run_bare(self, x: Tensor, attend: Callable[[Tensor], Tensor]) -> Tensor:
@@ -71,10 +71,11 @@ class GPT1Block(plain.GPT1Block):
         return _normalize(self.mlp_norm, n + _project(mlp.down_proj, inner))
 
 
-_PARTS_OF_A_BLOCK = [
+_PARTS_OF_A_BLOCK: list[type[nn.Module]] = [
     *(GPT1Block, GPT1Attention, nn.Linear, nn.Linear, plain.Dropout, LayerNorm),
     *(plain.GPT1MLP, nn.Linear, nn.Linear, LayerNorm, plain.Dropout),
 ]
+_FORWARDS_OF_A_BLOCK = [part.forward for part in _PARTS_OF_A_BLOCK]  # A user may patch a class later.
 
 
 def _project(layer: nn.Linear, x: Tensor) -> Tensor:

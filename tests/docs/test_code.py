@@ -30,6 +30,7 @@ def readers_folder(base, book, data_dir, tmp_path, monkeypatch):
     shutil.copytree(data_dir, "DATA")
     for name in ("tickets.csv", "labelled.csv", "new.csv"):
         pd.DataFrame(tickets(20)).to_csv(name, index=False)
+    pd.DataFrame({"text": sentences(20)}).to_csv("unlabelled.csv", index=False)
     Path("sentences.txt").write_text("\n".join(sentences(3)))
     Path("books").mkdir()
     for name in ("diary.txt", "books/novel.txt"):
