@@ -30,7 +30,7 @@ setup(
     # `make test-oldest` tests the floors of the Hugging Face libraries.
     install_requires=[
         "accelerate>=1.10,<2",
-        "chardet>=6,<8",
+        "chardet>=6,<7",  # Release 7 takes some English files in Windows-1252 for Baltic or Polish ones.
         "datasets>=4,<6",
         "docstring_parser>=0.18",
         "evaluate>=0.4.6,<1",

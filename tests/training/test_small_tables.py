@@ -48,6 +48,7 @@ def test_the_pipeline_and_the_plain_code_answer_as_predict_does(classifier):
 
 
 def test_an_onnx_export_answers_as_its_source_does(classifier, tmp_path):
+    pytest.importorskip("onnxruntime", reason="the oldest libraries are installed without the extras")
     gpt1.export(classifier, output_dir=tmp_path, format="onnx")
     assert probabilities(tmp_path, TEXTS) == pytest.approx(probabilities(classifier, TEXTS), abs=1e-4)
 
