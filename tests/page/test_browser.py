@@ -142,7 +142,7 @@ def coloured_words(part):
 
 def upload(tab, path):
     tab.get_by_role("tab", name="Spreadsheet").first.click()
-    tab.locator("input[type=file]").set_input_files(path)
+    tab.locator("input[type=file]").first.set_input_files(path)
 
 
 def download(tab, target, name="_predictions"):
