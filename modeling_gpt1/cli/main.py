@@ -15,7 +15,6 @@ import torch
 from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
 
-from ..support.imports import importing
 from ..support.quiet import reporting
 from .commands import SUBCOMMANDS, Subcommand
 from .flags import interface_of
@@ -46,8 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # A text may not fit the console's encoding.
     try:
         with reporting():
-            with importing():
-                keywords = parse(subcommand, argv[1:])
+            keywords = parse(subcommand, argv[1:])
             if subcommand.name == "demo" or interface_of(subcommand.function).training:
                 _keep_freed_memory()
             subcommand.run(**keywords)

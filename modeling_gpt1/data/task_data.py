@@ -113,9 +113,9 @@ class TaskData:
         """Return each training row's fold, for cross-validation."""
         return np.array(draw_folds(*self.strata()))
 
-    def distinct_rows(self, split: str) -> list[int]:
-        """List the rows that do not repeat both the texts and the label of an earlier one."""
-        rows = self.splits[split]
+    def distinct_rows(self) -> list[int]:
+        """List the training rows that do not repeat both the texts and the label of an earlier one."""
+        rows = self.splits["train"]
         first_rows: dict[Any, int] = {}
         for index, key in enumerate(zip(self._normalized_texts(rows), map(str, rows["label"][:]), strict=True)):
             first_rows.setdefault(key, index)
@@ -130,7 +130,7 @@ class TaskData:
                 "No label has two different texts, so there is nothing to validate on. "
                 "Pass --validation_file or, if the labels are scores, --problem_type regression."
             )
-        validated = held_out if keeps_repeats else held_out.intersection(self.distinct_rows("train"))
+        validated = held_out if keeps_repeats else held_out.intersection(self.distinct_rows())
         logger.info(f"Holding out {len(validated):,} rows for validation.")
 
         kept = [index for index in range(len(rows)) if index not in held_out]

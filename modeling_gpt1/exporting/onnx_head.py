@@ -86,11 +86,9 @@ class _HeadWriter(LayerWriter):
         max_length = min(tokenizer.model_max_length, self.config.max_position_embeddings)
         is_full = op.Equal(batch.last_position, max_length - 1)
         sample = tokenizer("a")
-        closing_ids = [
-            each for each, text in zip(sample["input_ids"], sample.sequence_ids(), strict=True) if text is None
-        ]
+        closing_ids = sample["input_ids"][sample.sequence_ids().index(0) + 1 :]
         ids = batch.ids
-        for position, token_id in enumerate(closing_ids[1:], start=max_length - len(closing_ids) + 1):
+        for position, token_id in enumerate(closing_ids, start=max_length - len(closing_ids)):
             ids = op.Where(op.And(is_full, op.Equal(batch.positions, position)), token_id, ids)
         return batch._replace(ids=ids)
 

@@ -120,6 +120,9 @@ def _weigh_spans(head: Head, parts: _Parts, spans: list[_Span], whole: Encoded, 
 
     shortened = _encode(head, [_replace(parts, span, "") for span in spans])
     changed = [index for index, ids in enumerate(shortened["input_ids"]) if ids != whole["input_ids"][0]]
+    if not changed:
+        return weights
+
     # The whole text goes first, so that the others share their beginnings with it when they are packed.
     inputs = {name: whole[name] + [values[index] for index in changed] for name, values in shortened.items()}
     supports = _support(head, head.logits(inputs, _BATCH_SIZE + 1), output)

@@ -20,7 +20,7 @@ def score_folds(
     if folder.is_writer:
         write_split(data.with_splits(validation=rows), "validation", logits, folder)
 
-    distinct = data.distinct_rows("train")
+    distinct = data.distinct_rows()
     results = score_split(data.with_splits(validation=rows.select(distinct)), "validation", logits[distinct], metric)
     results["eval_method"] = "cross-validation of the head" + (
         ", before the blocks trained" if precedes_training else ""

@@ -60,8 +60,9 @@ class HeadSolver:
         self.weighs_classes = weighs_classes
         self.states = states
         self.mean = states.mean(axis=0)
-        self.projection = _projection(states - self.mean, name_embeddings)
-        self.features = (states - self.mean) @ self.projection
+        centred = states - self.mean
+        self.projection = _projection(centred, name_embeddings)
+        self.features = centred @ self.projection
 
     def solve(self, rows: Any = slice(None)) -> Layer:
         """Return the layer that these rows give."""

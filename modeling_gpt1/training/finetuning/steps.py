@@ -91,7 +91,7 @@ def correct_head(
         logits = _head(job, run).logits(examples, run.args.per_device_eval_batch_size)
         correction = calibrate(problem, logits, np.array(examples["label"]), trainer.class_weights, metric)
     else:
-        distinct = data.distinct_rows("train")
+        distinct = data.distinct_rows()
         labels = np.array(data.splits["train"]["label"][:])[distinct]
         # So few rows cannot show that a shift costs no score, and a temperature changes no answer.
         correction = calibrate(problem, fold_logits[distinct], labels, class_weights=None, metric=metric)
