@@ -10,6 +10,7 @@ import socket
 
 import pytest
 from matplotlib.figure import Figure
+from torch.distributed import ProcessGroupGloo
 
 from modeling_gpt1.metrics import problems, results
 from modeling_gpt1.training.finetuning import finetune
@@ -77,6 +78,24 @@ def shorten_reports(patch):
     patch.setattr(problems, "_BOOTSTRAP_SAMPLES", 5)
 
 
+def _give_gloo_one_worker():
+    """Avoid a race in torch that corrupts the heap when a CPU stands in for sharding GPUs.
+
+    Gloo's two workers both assign `lastCompletedWorkName` with no lock (`ProcessGroupGloo::runLoop`, torch 2.13).
+    The name of the gather that DTensor uses is long enough to be allocated, so it can be freed twice.
+    """
+    construct = ProcessGroupGloo.__init__
+
+    def with_one_worker(self, store, rank, size, timeout):
+        options = ProcessGroupGloo._Options()
+        options._devices = [ProcessGroupGloo.create_device(hostname="127.0.0.1")]
+        options._timeout = timeout
+        options._threads = 1
+        construct(self, store, rank, size, options)
+
+    ProcessGroupGloo.__init__ = with_one_worker
+
+
 def _torchrun_environment(rank, count, port):
     return {
         "MASTER_ADDR": "127.0.0.1",
@@ -91,6 +110,7 @@ def _torchrun_environment(rank, count, port):
 def _enter(environment, function, args):
     gc.freeze()  # Trainer collects garbage, and would walk through every imported library each time.
     shorten_reports(pytest.MonkeyPatch())
+    _give_gloo_one_worker()
     os.environ.update(environment)
     with only_the_cpu():
         function(*args)

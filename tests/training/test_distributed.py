@@ -3,6 +3,7 @@
 import os
 import runpy
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,7 +15,7 @@ from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.launcher import elastic_launch
-from torch.distributed.tensor import DTensor
+from torch.distributed.tensor import DTensor, Replicate, Shard
 from torch.utils.data import DataLoader
 from transformers import DataCollatorWithPadding, training_args
 
@@ -209,6 +210,20 @@ def test_fully_shard_trains_tied_and_saves_an_ordinary_checkpoint(model_class, t
     torch.testing.assert_close(sharded.state_dict(), plain.state_dict())
     assert sharded.lm_head.weight is sharded.model.embed_tokens.weight
     assert sharded.config.to_diff_dict() == plain.config.to_diff_dict()
+
+
+def gather_many_shards_at_once():
+    distributed.init_process_group("gloo")
+    shard = DTensor.from_local(torch.ones(1), init_device_mesh("cpu", (2,)), [Shard(0)])
+    for _ in range(20):
+        pending = [shard.redistribute(placements=[Replicate()], async_op=True) for _ in range(50)]
+        assert all(whole.to_local().tolist() == [1, 1] for whole in pending)
+    workers = [name for name in Path("/proc/self/task").glob("*/comm") if "gloo_runloop" in name.read_text()]
+    assert len(workers) <= 1
+
+
+def test_the_stand_ins_for_gpus_gather_shards_with_no_second_worker_to_race():
+    assert run_processes(2, gather_many_shards_at_once) == [0, 0]
 
 
 @pytest.mark.parametrize(("name", "kind"), [("ddp", "MULTI_GPU"), ("fsdp", "FSDP")])
