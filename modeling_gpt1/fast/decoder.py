@@ -1,6 +1,8 @@
 """The decoder with faster kernels, with attention on packed batches, and with few waits for a GPU."""
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,9 +14,12 @@ from ..model import architecture_gpt1 as plain
 from ..model.configuration_gpt1 import GPT1Config
 from .devices import compute_dtype, host_device, is_eager, send, to_host
 from .kernels import additive_mask, fast_kernels, is_eager_cpu, linear, linear_with_gelu, without_cudnn
-from .packing import Groups, Packing, text_mask
+from .packing import LongRow, Packing, text_mask
 from .plainness import are_unobserved, replicas_own_hooks
 from .precision import LayerNorm, cast_together
+
+# glibc maps fresh pages for each tensor of over 32 MB, which the feed-forward layer would make of a large batch.
+_TOKENS_PER_CHUNK = 2048
 
 
 class GPT1Attention(plain.GPT1Attention):
@@ -26,12 +31,11 @@ class GPT1Attention(plain.GPT1Attention):
         return self.out_proj(heads.index_select(1, mask.read_tokens)), None
 
     def attend(self, qkv: Tensor, mask: Any, cache: Cache | None = None, **kwargs: Any) -> tuple[Tensor, Tensor | None]:
-        attend_in_rows = super().attend
+        attend = partial(super().attend, **kwargs)
         with without_cudnn(qkv):
-            if not isinstance(mask, Groups):
-                return attend_in_rows(qkv, mask, cache, **kwargs)
-            groups = mask.split(qkv, self.config._attn_implementation)
-            return mask.join([attend_in_rows(rows, own_mask, **kwargs)[0] for rows, own_mask in groups]), None
+            if not isinstance(mask, LongRow):
+                return attend(qkv, mask, cache)
+            return mask.attend(qkv, lambda *args: attend(*args)[0], self.config._attn_implementation), None
 
 
 class GPT1Block(plain.GPT1Block):
@@ -41,7 +45,7 @@ class GPT1Block(plain.GPT1Block):
     def forward(self, x: Tensor, mask: Any, **kwargs: Any) -> Tensor:
         attention = self.attention
         is_last = attention.layer_idx == attention.config.num_hidden_layers - 1
-        read_tokens = mask.read_tokens if is_last and isinstance(mask, Groups) else None
+        read_tokens = mask.read_tokens if is_last and isinstance(mask, LongRow) else None
         if read_tokens is None and not torch.is_grad_enabled() and is_eager_cpu(x) and self.may_run_bare():
             return self.run_bare(x, lambda qkv: attention.attend(qkv, mask, **kwargs)[0])
 
@@ -63,10 +67,16 @@ class GPT1Block(plain.GPT1Block):
 
         The weights stream through a CPU's caches, so the Python code between two products runs cold.
         """
-        attention = self.attention
+        heads = attend(_project(self.attention.qkv_proj, x))
+        count = math.ceil(x.shape[:2].numel() / _TOKENS_PER_CHUNK)
+        if count == 1:
+            return self._after_attention(x, heads)
+        chunks = zip(x.flatten(0, 1).chunk(count), heads.flatten(0, 1).chunk(count), strict=True)
+        return torch.cat([self._after_attention(*chunk) for chunk in chunks]).view_as(x)
+
+    def _after_attention(self, x: Tensor, heads: Tensor) -> Tensor:
         mlp = self.mlp
-        attended = _project(attention.out_proj, attend(_project(attention.qkv_proj, x)))
-        n = _normalize(self.attention_norm, x + attended)
+        n = _normalize(self.attention_norm, x + _project(self.attention.out_proj, heads))
         inner = linear_with_gelu(n, mlp.up_proj.weight, mlp.up_proj.bias)
         return _normalize(self.mlp_norm, n + _project(mlp.down_proj, inner))
 

@@ -8,6 +8,8 @@ a small batch faster than the host can launch its kernels. There the tokens stay
 examples share, with a little padding.
 """
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -48,7 +50,7 @@ class Packing:
 
     ids: Tensor
     positions: Tensor
-    groups: "Groups | None"
+    groups: "LongRow | None"
     mask_inputs: Any
     tokens: int
 
@@ -109,12 +111,11 @@ def pack(
             tokens[token_of_slot], position[token_of_slot], None, mask_inputs[:, token_of_slot], len(tokens)
         )
         return packing, slot_of_token[index]
+    groups: LongRow
     if is_flash_attention_requested(config):
         groups = _group_for_flash(index, in_text, is_packed, device)
     elif num_choices > _MOST_MASKED_CHOICES and is_host(device):
-        # Each text attends in a row of its own, which repeats the shared tokens.
-        (place_of_token,) = is_packed.flatten().nonzero(as_tuple=True)
-        groups = Groups([index.flatten(0, 1)], [None], place_of_token, device)
+        groups = Branches(is_packed.sum(dim=-1), is_shared.sum(dim=-1))
     else:
         groups = _group_examples(sizes, mask_inputs if num_choices > 1 else None, device)
     return Packing(tokens[None], position[None], groups, None, len(tokens)), index
@@ -139,19 +140,62 @@ def text_mask(mask_inputs: Tensor) -> Tensor:
 # One long row
 
 
-class Groups:
-    """The calls of attention on one long row. Each takes a group of rows.
-
-    Args:
-        tokens: For each group, (rows, width): the token in each place. Padding repeats a row's last token.
-        masks: For each group, its mask, or None where causality is enough.
-        place_of_token: (tokens,): the place that holds each token's output, counted over all groups.
+class LongRow(ABC):
+    """Divides attention on one long row into calls.
 
     Attributes:
         read_tokens: The tokens whose last states are needed, if not all are.
     """
 
     read_tokens: Tensor | None = None
+
+    @abstractmethod
+    def attend(self, qkv: Tensor, attend_in_rows: Callable[..., Tensor], implementation: str) -> Tensor:
+        """Turn (1, tokens, 3 * hidden) into (1, tokens, hidden), by `attend_in_rows(qkv, mask, cache)`."""
+
+
+class Branches(LongRow):
+    """Gives each text a call, in which the prefix that it shares takes the part of a key-value cache.
+
+    Args:
+        sizes, shared: (examples, choices): the number of each text's own tokens, and the length of that prefix.
+    """
+
+    def __init__(self, sizes: Tensor, shared: Tensor) -> None:
+        self.num_choices = sizes.shape[1]
+        self.sizes = sizes.flatten().tolist()
+        self.shared = shared.flatten().tolist()
+        self.longest = int((sizes + shared).max())
+
+    def attend(self, qkv: Tensor, attend_in_rows: Callable[..., Tensor], implementation: str) -> Tensor:
+        causal = additive_mask(qkv.new_ones((1, 1, self.longest, self.longest), dtype=torch.bool).tril(), qkv.dtype)
+        texts = qkv.split(self.sizes, dim=1)
+        outputs = []
+        for index, (text, shared) in enumerate(zip(texts, self.shared, strict=True)):
+            end = shared + text.shape[1]
+            if end > shared:
+                first_choice = texts[index - index % self.num_choices]
+                outputs.append(attend_in_rows(text, causal[..., shared:end, :end], _Prefix(first_choice[:, :shared])))
+        return torch.cat(outputs, dim=1)
+
+
+class _Prefix(NamedTuple):
+    qkv: Tensor
+
+    def update(self, key: Tensor, value: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        _, heads, _, head_dim = key.shape
+        _, own_key, own_value = self.qkv.unflatten(-1, (3, heads, head_dim)).transpose(1, 3).unbind(2)
+        return torch.cat([own_key, key], dim=2), torch.cat([own_value, value], dim=2)
+
+
+class Groups(LongRow):
+    """Gives each call a group of rows.
+
+    Args:
+        tokens: For each group, (rows, width): the token in each place. Padding repeats a row's last token.
+        masks: For each group, its mask, or None where causality is enough.
+        place_of_token: (tokens,): the place that holds each token's output, counted over all groups.
+    """
 
     def __init__(self, tokens: list[Tensor], masks: list[Any], place_of_token: Tensor, device: torch.device) -> None:
         self.shapes = [each.shape for each in tokens]
@@ -160,22 +204,17 @@ class Groups:
         self.place_of_token = send(place_of_token, device)
         self._converted_masks: dict[tuple[torch.device, torch.dtype], list[Any]] = {}
 
-    def split(self, qkv: Tensor, implementation: str) -> list[tuple[Tensor, Any]]:
-        """Return each group's part of (1, tokens, features) as (rows, width, features), with its mask."""
+    def attend(self, qkv: Tensor, attend_in_rows: Callable[..., Tensor], implementation: str) -> Tensor:
         kind = (qkv.device, qkv.dtype)
         if kind not in self._converted_masks:
             pairs = zip(self.masks, self.shapes, strict=True)
             self._converted_masks[kind] = [_convert(mask, shape[1], qkv, implementation) for mask, shape in pairs]
         places = qkv.index_select(1, self.token_of_place.to(qkv.device))
         parts = places.split([shape.numel() for shape in self.shapes], dim=1) if len(self.shapes) > 1 else [places]
-        rows = [part.view(*shape, -1) for part, shape in zip(parts, self.shapes, strict=True)]
-        return list(zip(rows, self._converted_masks[kind], strict=True))
-
-    def join(self, outputs: list[Tensor]) -> Tensor:
-        """Turn the groups' outputs into one long row again."""
-        parts = [output.flatten(0, 1) for output in outputs]
-        places = torch.cat(parts) if len(parts) > 1 else parts[0]
-        return places.index_select(0, self.place_of_token.to(places.device))[None]
+        groups = zip(parts, self.shapes, self._converted_masks[kind], strict=True)
+        outputs = [attend_in_rows(part.view(*shape, -1), mask).flatten(0, 1) for part, shape, mask in groups]
+        attended = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+        return attended.index_select(0, self.place_of_token.to(attended.device))[None]
 
 
 def _convert(mask: Any, width: int, qkv: Tensor, implementation: str) -> Any:

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import logsumexp
 from tqdm.auto import tqdm
 
-from ..data.encoders import Encoded, bare_ids
+from ..data.encoders import Encoded, bare_ids, count_tokens
 from ..data.labels import choice_names
 from ..data.transformations import ONE_CLASS, SCORES, TEXT_ROLES, TRANSFORMATIONS, Transform
 from ..data.vocabulary_check import check_readable
@@ -22,9 +22,11 @@ logger = logging.getLogger(__name__)
 
 Example: TypeAlias = str | tuple[str, ...] | tuple[str, Sequence[str]]
 _Parts: TypeAlias = dict[str, str]  # An example's texts, such as {"text": ..., "choice_A": ..., "choice_B": ...}.
+_Row: TypeAlias = dict[str, Any]  # One encoded example.
 
 _COLUMNS = ["example_id", "part", "position", "word", "label", "weight"]
-_BATCH_SIZE = 32
+_SPANS_PER_GROUP = 32
+_TOKENS_PER_BATCH = 8192
 
 
 class _Span(NamedTuple):
@@ -99,35 +101,47 @@ def _weigh_words(head: Head, parts: _Parts, label: str | None, words_per_span: i
     if any(whole.truncated):
         logger.warning(f"Cut a text to fit {head.max_length} tokens. The words that were cut have no weight.")
     names = choice_names(head.names[0], len(parts) - 1) if head.has_choices else head.names
-    output = _choose_output(head, names, head.logits(whole, _BATCH_SIZE)[0], label)
+    if label is not None and str(label) not in names:
+        raise ValueError(f"--label {label!r} is not among the model's labels, such as {', '.join(names[:20])}.")
 
     spans = list(_find_spans(parts, words_per_span))
-    for first in range(0, len(spans), _BATCH_SIZE):
-        batch = spans[first : first + _BATCH_SIZE]
-        weights = _weigh_spans(head, parts, batch, whole, output)
-        for span, weight in zip(batch, weights.round(6), strict=True):
-            word = parts[span.part][span.start : span.end]
-            yield {"part": span.part, "position": span.position, "word": word, "label": names[output], "weight": weight}
+    shortened = dict(_encode_without_each(head, parts, spans, whole))
+    logits = _logits_beside(head, whole, list(shortened.values()))
+    output = int(logits[0].argmax()) if label is None else names.index(str(label))
+    if label is None and head.problem_type == SCORES:
+        output = 0
+    supports = _support(head, logits, output)
+    weights = dict(zip(shortened, (supports[0] - supports[1:]).round(6), strict=True))
+
+    for span in spans:
+        word = parts[span.part][span.start : span.end]
+        weight = weights.get(span, 0.0)
+        yield {"part": span.part, "position": span.position, "word": word, "label": names[output], "weight": weight}
 
 
-def _weigh_spans(head: Head, parts: _Parts, spans: list[_Span], whole: Encoded, output: int) -> np.ndarray:
-    """Return how far the support for an output falls without each span. What the model never read has no weight."""
-    weights = np.zeros(len(spans))
-    if spans[0].part == spans[-1].part and any(whole.truncated):
-        all_struck_out = _replace(parts, spans[0]._replace(end=spans[-1].end), "#")
-        if _encode(head, [all_struck_out])["input_ids"] == whole["input_ids"]:
-            return weights
+def _encode_without_each(head: Head, parts: _Parts, spans: list[_Span], whole: Encoded) -> Iterator[tuple[_Span, _Row]]:
+    """Yield each span that the model reads, with the encoded example that lacks it."""
+    for first in range(0, len(spans), _SPANS_PER_GROUP):
+        group = spans[first : first + _SPANS_PER_GROUP]
+        if group[0].part == group[-1].part and any(whole.truncated):
+            all_struck_out = _replace(parts, group[0]._replace(end=group[-1].end), "#")
+            if _encode(head, [all_struck_out])["input_ids"] == whole["input_ids"]:
+                continue
+        encoded = _encode(head, [_replace(parts, span, "") for span in group])
+        for index, span in enumerate(group):
+            if encoded["input_ids"][index] != whole["input_ids"][0]:
+                yield span, {name: values[index] for name, values in encoded.items()}
 
-    shortened = _encode(head, [_replace(parts, span, "") for span in spans])
-    changed = [index for index, ids in enumerate(shortened["input_ids"]) if ids != whole["input_ids"][0]]
-    if not changed:
-        return weights
 
-    # The whole text goes first, so that the others share their beginnings with it when they are packed.
-    inputs = {name: whole[name] + [values[index] for index in changed] for name, values in shortened.items()}
-    supports = _support(head, head.logits(inputs, _BATCH_SIZE + 1), output)
-    weights[changed] = supports[0] - supports[1:]
-    return weights
+def _logits_beside(head: Head, whole: Encoded, rows: list[_Row]) -> np.ndarray:
+    """Return the logits of the whole example, and then those of the rows."""
+    size = max(1, _TOKENS_PER_BATCH // count_tokens(whole["input_ids"][0]))
+    batches = []
+    for first in range(0, max(1, len(rows)), size):
+        # The whole text leads each batch, so that the others share their beginnings with it when they are packed.
+        inputs = {name: values + [row[name] for row in rows[first : first + size]] for name, values in whole.items()}
+        batches.append(head.logits(inputs, size + 1))
+    return np.concatenate([batches[0][:1], *(logits[1:] for logits in batches)])
 
 
 def _find_spans(parts: _Parts, words_per_span: int) -> Iterator[_Span]:
@@ -155,15 +169,6 @@ def _encode(head: Head, examples: list[_Parts]) -> Encoded:
         by_role["choices"] = [[text for name, text in parts.items() if name != "text"] for parts in examples]
     transformation = TRANSFORMATIONS[head.transform or default_transform("text_pair" in by_role)]
     return transformation.encode(head.tokenizer, by_role, max_length=head.max_length)
-
-
-def _choose_output(head: Head, names: Sequence[str], logits: np.ndarray, label: str | None) -> int:
-    """Return the index of the output to explain: the one that was asked for, or the likeliest label."""
-    if label is None:
-        return 0 if head.problem_type == SCORES else int(logits.argmax())
-    if str(label) not in names:
-        raise ValueError(f"--label {label!r} is not among the model's labels, such as {', '.join(names[:20])}.")
-    return names.index(str(label))
 
 
 def _support(head: Head, logits: np.ndarray, output: int) -> np.ndarray:

@@ -91,16 +91,24 @@ def test_sequence_classification_equals_its_twin(seed, settings):
 
 
 @pytest.mark.parametrize(
-    ("seed", "settings"),
-    [(0, {}), (1, {}), (2, {}), (3, {"attn_implementation": "eager"}), (4, {"lstm_size": 8})],
+    ("seed", "most_choices", "settings"),
+    [
+        (0, 4, {}),
+        (1, 4, {}),
+        (2, 14, {}),
+        (3, 4, {"attn_implementation": "eager"}),
+        (3, 14, {"attn_implementation": "eager"}),
+        (4, 4, {"lstm_size": 8}),
+    ],
 )
-def test_multiple_choice_equals_its_twin(seed, settings):
+def test_multiple_choice_equals_its_twin(seed, most_choices, settings):
     rng = random.Random(seed)
     model = make(GPT1ForMultipleChoice, **settings).train()
     examples = []
     for _ in range(5):
         context = words(rng, 45)
-        examples.append([[START, *context, DELIM, *words(rng, 4), EXTRACT] for _ in range(rng.randint(2, 4))])
+        choices = [words(rng, 4) for _ in range(rng.randint(most_choices // 2, most_choices))]
+        examples.append([[START, *context, DELIM, *choice, EXTRACT] for choice in choices])
     examples[0][1] = examples[0][0]
     examples[1][1] = [START, *words(rng), EXTRACT]
     labels = torch.tensor([0, 1, 1, 0, 1])
