@@ -68,10 +68,10 @@ class GPT1Block(plain.GPT1Block):
         The weights stream through a CPU's caches, so the Python code between two products runs cold.
         """
         heads = attend(_project(self.attention.qkv_proj, x))
-        count = math.ceil(x.shape[:2].numel() / _TOKENS_PER_CHUNK)
+        count = math.ceil(x.shape[:-1].numel() / _TOKENS_PER_CHUNK)
         if count == 1:
             return self._after_attention(x, heads)
-        chunks = zip(x.flatten(0, 1).chunk(count), heads.flatten(0, 1).chunk(count), strict=True)
+        chunks = zip(x.flatten(0, -2).chunk(count), heads.flatten(0, -2).chunk(count), strict=True)
         return torch.cat([self._after_attention(*chunk) for chunk in chunks]).view_as(x)
 
     def _after_attention(self, x: Tensor, heads: Tensor) -> Tensor:

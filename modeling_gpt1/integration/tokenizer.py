@@ -23,6 +23,13 @@ from .text_rules import has_text_rules, with_text_rules
 _LONG_BATCH = 10_000
 # This is one short line, with no `<` that could spell a token.
 _SIMPLE_TEXT = re.compile(f"[^<{NEWLINES}]{{0,2000}}")
+# With these values, a call's options neither cut nor pad one text that fits.
+_SHORT_PATH_OPTIONS = {
+    "add_special_tokens": (True, False),
+    "truncation": (True, False, "longest_first"),
+    "padding": (True, False, "longest"),
+    "return_tensors": (None, "pt", "np"),
+}
 # The fast path follows these options of a call. Any other must be off.
 _FAST_PATH_OPTIONS = {
     "add_special_tokens",
@@ -78,23 +85,49 @@ class GPT1Tokenizer(SavesPlainCode, plain.GPT1Tokenizer):
 
     @functools.wraps(plain.GPT1Tokenizer.__call__)
     def __call__(self, *args: Any, **kwargs: Any) -> BatchEncoding:
-        # For a short text, reading the options would take longer than the text rules do.
-        if kwargs or len(args) != 1 or not self._needs_only_backend(args[0]):
+        encoding = self._encode_short(args, kwargs)
+        if encoding is None:
             return super().__call__(*args, **kwargs)
-        encoding = self.backend_tokenizer.encode(args[0])
-        ids = encoding.ids
-        self._eventual_warn_about_too_long_sequence(ids, None, True)
-        return BatchEncoding({"input_ids": ids, "attention_mask": [1] * len(ids)}, encoding)
+        data = {"input_ids": encoding.ids, "attention_mask": encoding.attention_mask}
+        return BatchEncoding(data, encoding, kwargs.get("return_tensors"), prepend_batch_axis=True, n_sequences=1)
 
-    def _needs_only_backend(self, text: Any) -> bool:
-        """Tell whether a call with no options would pass this text on as it is, to the backend as it is."""
+    @functools.wraps(plain.GPT1Tokenizer.encode)
+    def encode(self, *args: Any, **kwargs: Any) -> Any:
+        encoding = None if "return_tensors" in kwargs else self._encode_short(args, kwargs)
+        return super().encode(*args, **kwargs) if encoding is None else encoding.ids
+
+    def _encode_short(self, args: tuple[Any, ...], options: dict[str, Any]) -> Encoding | None:
+        """Pass one short text straight to the backend, or return None if the call may have more to do.
+
+        For such a text, transformers would take longer over the options than the text rules take.
+        """
+        if len(args) != 1 or not self._needs_no_preparing(args[0]) or not self._leaves_short_text_alone(options):
+            return None
+        # The backend keeps the last call's settings. Changing them here would disturb other threads.
+        backend = self.backend_tokenizer
+        truncation = backend.truncation
+        padding = backend.padding
+        would_pad = padding and (padding["length"] or padding["pad_to_multiple_of"])
+        if would_pad or backend.encode_special_tokens or (truncation and truncation["strategy"] != "longest_first"):
+            return None
+        limit = options.get("max_length", self.model_max_length)
+        if truncation:
+            limit = min(limit, truncation["max_length"])
+        encoding = backend.encode(args[0], add_special_tokens=options.get("add_special_tokens", True))
+        return encoding if len(encoding) < limit else None
+
+    def _needs_no_preparing(self, text: Any) -> bool:
         if not (isinstance(text, str) and _SIMPLE_TEXT.fullmatch(text)) or may_need_widening(text):
             return False
-        backend = self.backend_tokenizer
-        has_settings = backend.truncation or backend.padding or backend.encode_special_tokens
-        has_usual_outputs = self.model_input_names == plain.GPT1Tokenizer.model_input_names
-        ends_in_eos = self.task_tokens and text.endswith(self.eos_token or "")
-        return has_usual_outputs and not (has_settings or self.split_special_tokens or ends_in_eos)
+        return not (self.split_special_tokens or (self.task_tokens and text.endswith(self.eos_token or "")))
+
+    def _leaves_short_text_alone(self, options: dict[str, Any]) -> bool:
+        for name, value in options.items():
+            is_limit = name == "max_length" and type(value) is int and options.get("truncation")
+            if not (is_limit or value in _SHORT_PATH_OPTIONS.get(name, ())):
+                return False
+        lacks_pad_token = options.get("padding") and self.pad_token is None
+        return self.model_input_names == plain.GPT1Tokenizer.model_input_names and not lacks_pad_token
 
     def encode_prepared(self, text: Any, text_pair: Any, options: dict[str, Any]) -> BatchEncoding:
         batch = self._encode_fast(text, options) if text_pair is None else None

@@ -1,14 +1,16 @@
 """Each fast path against the plain operation, and what a GPU needs of the model, checked on the CPU."""
 
+import itertools
 import runpy
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
 from modeling_gpt1 import GPT1ForCausalLM, GPT1ForMultipleChoice, GPT1Tokenizer
-from modeling_gpt1.fast import devices, kernels, loss
+from modeling_gpt1.fast import decoder, devices, kernels, loss
 
 from ..tiny import make, pad
 
@@ -134,15 +136,46 @@ def test_right_padding_passes_no_mask_to_sdpa(monkeypatch):
 
 
 @pytest.mark.parametrize("task_tokens", [False, True])
-@pytest.mark.parametrize("earlier_call", [{}, {"padding": "max_length"}, {"truncation": True, "max_length": 3}])
-def test_a_call_with_no_options_equals_one_that_spells_out_a_default(task_tokens, earlier_call, base):
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"add_special_tokens": False},
+        {"truncation": True, "padding": True, "return_tensors": "np"},
+        {"truncation": True, "max_length": 5},
+        {"padding": "max_length"},
+    ],
+)
+def test_a_short_text_is_encoded_as_in_a_full_call_whatever_came_before(task_tokens, options, base):
     tokenizer = GPT1Tokenizer.from_pretrained(base, task_tokens=task_tokens)
-    for text in ("", " The cat didn't sit.", "a <extract>", "a &amp; b", "a\nb", "cafe\u0301", "“It’s…”"):
-        tokenizer("the dog", **earlier_call)
-        bare = tokenizer(text)
-        full = tokenizer(text, add_special_tokens=True)
-        assert dict(bare) == dict(full)
-        assert (bare.encodings[0].offsets, bare.word_ids()) == (full.encodings[0].offsets, full.word_ids())
+    earlier_calls = [
+        {},
+        {"padding": "max_length"},
+        {"padding": True, "pad_to_multiple_of": 8},
+        {"truncation": True, "max_length": 4},
+        {"truncation": "only_second", "max_length": 8},
+    ]
+    texts = ["", "a", " The cat didn't sit.", "a <extract>", "a &amp; b", "a\nb", "cafe\u0301", "“It’s…”"]
+    for earlier_call, text in itertools.product(earlier_calls, texts):
+        tokenizer(["a"], **earlier_call)
+        ids = tokenizer.encode(text, **options)
+        tokenizer(["a"], **earlier_call)
+        short = tokenizer(text, **options)
+        full = tokenizer(text=text, **options)
+        np.testing.assert_equal(dict(short), dict(full))
+        np.testing.assert_equal(ids, full.input_ids)
+        assert (short.encodings[0].offsets, short.word_ids()) == (full.encodings[0].offsets, full.word_ids())
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("shape", [(3, 7), (7,)])
+def test_a_bare_block_gives_the_same_in_chunks(shape, monkeypatch):
+    block = make(GPT1ForCausalLM).model.layers[0]
+    x = torch.randn(*shape, block.mlp_norm.weight.numel())
+    with torch.no_grad():
+        expected = block.run_bare(x, lambda qkv: qkv.chunk(3, dim=-1)[2])
+        monkeypatch.setattr(decoder, "_TOKENS_PER_CHUNK", 4)
+        torch.testing.assert_close(block.run_bare(x, lambda qkv: qkv.chunk(3, dim=-1)[2]), expected)
 
 
 def drop_out_in_evaluation(block):
