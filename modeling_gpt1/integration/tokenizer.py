@@ -4,6 +4,7 @@ import functools
 import itertools
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,8 +22,8 @@ from .text_rules import has_text_rules, with_text_rules
 
 # In fewer characters than this, too few words repeat for the fast path to gain anything.
 _LONG_BATCH = 10_000
-# This is one short line, with no `<` that could spell a token.
-_SIMPLE_TEXT = re.compile(f"[^<{NEWLINES}]{{0,2000}}")
+# This is one short line, with no `<` that could spell a token, and nothing that begins a repair of several characters.
+_SIMPLE_TEXT = re.compile(f"[^<&â{NEWLINES}]{{0,2000}}")
 # With these values, a call's options neither cut nor pad one text that fits.
 _SHORT_PATH_OPTIONS = {
     "add_special_tokens": (True, False),
@@ -85,7 +86,7 @@ class GPT1Tokenizer(SavesPlainCode, plain.GPT1Tokenizer):
 
     @functools.wraps(plain.GPT1Tokenizer.__call__)
     def __call__(self, *args: Any, **kwargs: Any) -> BatchEncoding:
-        encoding = self._encode_short(args, kwargs)
+        encoding = self._encode_short(args, kwargs, needs_offsets=True)
         if encoding is None:
             return super().__call__(*args, **kwargs)
         data = {"input_ids": encoding.ids, "attention_mask": encoding.attention_mask}
@@ -93,10 +94,10 @@ class GPT1Tokenizer(SavesPlainCode, plain.GPT1Tokenizer):
 
     @functools.wraps(plain.GPT1Tokenizer.encode)
     def encode(self, *args: Any, **kwargs: Any) -> Any:
-        encoding = None if "return_tensors" in kwargs else self._encode_short(args, kwargs)
+        encoding = None if "return_tensors" in kwargs else self._encode_short(args, kwargs, needs_offsets=False)
         return super().encode(*args, **kwargs) if encoding is None else encoding.ids
 
-    def _encode_short(self, args: tuple[Any, ...], options: dict[str, Any]) -> Encoding | None:
+    def _encode_short(self, args: tuple[Any, ...], options: dict[str, Any], needs_offsets: bool) -> Encoding | None:
         """Pass one short text straight to the backend, or return None if the call may have more to do.
 
         For such a text, transformers would take longer over the options than the text rules take.
@@ -113,11 +114,15 @@ class GPT1Tokenizer(SavesPlainCode, plain.GPT1Tokenizer):
         limit = options.get("max_length", self.model_max_length)
         if truncation:
             limit = min(limit, truncation["max_length"])
-        encoding = backend.encode(args[0], add_special_tokens=options.get("add_special_tokens", True))
+        is_framed = options.get("add_special_tokens", True)
+        if needs_offsets:
+            encoding = backend.encode(args[0], add_special_tokens=is_framed)
+        else:
+            (encoding,) = backend.encode_batch_fast(args, add_special_tokens=is_framed)
         return encoding if len(encoding) < limit else None
 
     def _needs_no_preparing(self, text: Any) -> bool:
-        if not (isinstance(text, str) and _SIMPLE_TEXT.fullmatch(text)) or may_need_widening(text):
+        if not (isinstance(text, str) and _SIMPLE_TEXT.fullmatch(text) and unicodedata.is_normalized("NFC", text)):
             return False
         return not (self.split_special_tokens or (self.task_tokens and text.endswith(self.eos_token or "")))
 
