@@ -21,10 +21,10 @@ test-oldest: .venv-oldest/.installed
 
 # The page in Chromium, and the exports in Transformers.js. It needs chromium and Node 20 or later on the PATH.
 test-web: .venv/.web tests/exporting/web/node_modules/.package-lock.json
-	$(BIN)/pytest -m web tests/exporting tests/page
+	$(BIN)/pytest -m web tests/exporting tests/page tests/test_benchmark.py
 
 # Flags go in ARGS.
-bench: .venv/.dev
+bench: .venv/.web
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 format: .venv/.dev

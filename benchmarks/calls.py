@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
+from urllib.request import urlopen
 
 import torch
 from datasets import Dataset
@@ -11,6 +12,7 @@ from transformers import OpenAIGPTForSequenceClassification, PrinterCallback, Tr
 
 import modeling_gpt1 as gpt1
 from modeling_gpt1.loading.models import load_head, load_language_model
+from modeling_gpt1.page.served_model import ServedModel
 
 from .gpu_contenders import PEERS, make_trainer
 from .gpu_setup import Setup, random_examples
@@ -132,13 +134,10 @@ def perplexity(materials: Materials, size: int) -> Race:
 
 
 def zero_shot(materials: Materials, size: int) -> Race:
-    folder = materials.new_folder() / "SST-2"
-    folder.mkdir()
-    rows = "".join(f"{text}\t{index % 2}\n" for index, text in enumerate(materials.sentences(size)))
-    (folder / "dev.tsv").write_text(f"sentence\tlabel\n{rows}", encoding="utf-8")
+    data_dir = materials.sst2(size)
     model = (materials.language_model, materials.tokenizer)
-    ours = partial(gpt1.zero_shot, model, task=["sst2"], data_dir=folder.parent)
-    command = ["zero-shot", "--task", "sst2", "--data_dir", folder.parent, "--model", materials.source]
+    ours = partial(gpt1.zero_shot, model, task=["sst2"], data_dir=data_dir)
+    command = ["zero-shot", "--task", "sst2", "--data_dir", data_dir, "--model", materials.source]
     return Race(ours, _stock_classifying(materials, materials.sentences(size), _BATCH_SIZE), command)
 
 
@@ -162,6 +161,12 @@ def finetune(materials: Materials, size: int) -> Race:
     return Race(ours, {"OpenAIGPT": partial(_in_new_folder, with_trainer)}, command)
 
 
+def experiment(materials: Materials, size: int, function: str, **options: Any) -> Race:
+    options |= {"model": materials.source, "data_dir": materials.sst2(size), "num_train_epochs": 1, "use_cpu": True}
+    ours, command = _writing(materials, function, tasks=["sst2"], **options)
+    return Race(ours, command=command)
+
+
 def pretrain(materials: Materials, size: int) -> Race:
     corpus = materials.save(materials.words(2000))
     options = {"config": "small", "tokenizer": materials.source, "total_batch_size": 4, "use_cpu": True}
@@ -179,6 +184,24 @@ def train_tokenizer(materials: Materials, size: int) -> Race:
 def rewrite(materials: Materials, size: int, function: str, **options: Any) -> Race:
     ours, command = _writing(materials, function, model=materials.source, **options)
     return Race(ours, command=command)
+
+
+def upload(materials: Materials, size: int) -> Race:
+    ours = partial(gpt1.upload, materials.classifier, repo_id="user/name", dry_run=True)
+    return Race(ours, command=["upload", materials.classifier, "--repo_id", "user/name", "--dry_run"])
+
+
+def open_page(materials: Materials, size: int) -> Race:
+    """Take the steps of `app`, which itself runs until it is stopped."""
+    from modeling_gpt1.page.server import serving  # It imports Gradio.
+
+    classifier = materials.classifier
+
+    def load_page() -> None:
+        with serving(ServedModel.load(classifier, transform=None), port=None) as address, urlopen(address) as page:
+            page.read()
+
+    return Race(load_page)
 
 
 CALLS = {
@@ -201,10 +224,16 @@ CALLS = {
     "perplexity": Call("`perplexity`", 200, "{:,} words", perplexity),
     "zero_shot": Call("`zero_shot`", 20, "{} rows", zero_shot),
     "finetune": Call("`finetune`, one epoch", 30, "{} rows", finetune),
+    "reproduce": Call("`reproduce`, one epoch of SST-2", 8, "{} rows", partial(experiment, function="reproduce")),
+    "ablate": Call("`ablate`, one variant", 8, "{} rows", partial(experiment, function="ablate", variants=["frozen"])),
+    "transfer": Call("`transfer`, one depth", 8, "{} rows", partial(experiment, function="transfer", layers=[1])),
     "pretrain": Call("`pretrain`, the small model", 3, "{} updates", pretrain),
     "train_tokenizer": Call("`train_tokenizer`", 10_000, "{:,} words", train_tokenizer),
     "convert": Call("`convert`", 0, "", partial(rewrite, function="convert")),
     "export": Call("`export`, int8", 0, "", partial(rewrite, function="export", format="onnx", quantization="int8")),
+    "upload": Call("`upload`, a dry run", 0, "", upload),
+    "app": Call("`app`, until the page loads", 0, "", open_page),
+    "demo": Call("`demo`", 0, "", partial(rewrite, function="demo")),
 }
 
 
@@ -227,7 +256,9 @@ def _generate(model: Any, prompts: torch.Tensor, count: int) -> None:
 
 def _writing(materials: Materials, function: str, **options: Any) -> tuple[Work, list[Any]]:
     """Return a call of a function that writes a folder, and the same as a command."""
-    flags = [word for name, value in options.items() for word in (f"--{name}", value)]
+    flags = []
+    for name, value in options.items():
+        flags += [f"--{name}", *value] if isinstance(value, list) else [f"--{name}", value]
     command = [function.replace("_", "-"), *flags, "--output_dir", materials.new_folder()]
     run = getattr(gpt1, function)
     return partial(_in_new_folder, lambda folder: run(output_dir=folder, **options)), command

@@ -43,6 +43,15 @@ class Materials:
         """Return sentences with made-up labels."""
         return pd.DataFrame({"text": self.sentences(count), "label": [index % 2 for index in range(count)]})
 
+    def sst2(self, count: int) -> Path:
+        """Return a `data_dir` that has that table for each split of SST-2."""
+        folder = self.new_folder() / "SST-2"
+        folder.mkdir()
+        rows = "".join(f"{text}\t{label}\n" for text, label in self.table(count).itertuples(index=False))
+        for name in ("train.tsv", "dev.tsv"):
+            (folder / name).write_text(f"sentence\tlabel\n{rows}", encoding="utf-8")
+        return folder.parent
+
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.folder))
 

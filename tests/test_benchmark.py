@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import modeling_gpt1
 from benchmarks import speed, tables
 from benchmarks.calls import CALLS
 from modeling_gpt1 import GPT1ForCausalLM, export
@@ -25,14 +26,20 @@ def flags(tokenizer, tmp_path):
 
 
 @pytest.mark.cpu
-def test_every_call_gets_its_rows_in_the_table(flags, capsys, monkeypatch, caplog):
+@pytest.mark.parametrize("names", [sorted(CALLS.keys() - {"app"}), pytest.param(["app"], marks=pytest.mark.web)])
+def test_every_call_gets_its_rows_in_the_table(names, flags, capsys, monkeypatch, caplog):
     caplog.set_level("INFO", "modeling_gpt1")  # This restores the level that the benchmark sets.
     monkeypatch.setattr(speed, "_MOST_ROUNDS", 1)
     monkeypatch.setattr(speed, "_LARGE", 2)
-    speed.main([*flags, "--no-commands"])
+    speed.main([*flags, "--no-commands", "--only", *names])
     printed = capsys.readouterr().out
-    for call in CALLS.values():
+    for call in map(CALLS.get, names):
         assert len(re.findall(rf"\| {re.escape(call.title)} +\|", printed)) == (2 if call.size else 1)
+
+
+def test_every_public_function_is_timed():
+    functions = {name for name in modeling_gpt1.__all__ if name.islower()}
+    assert functions <= CALLS.keys()
 
 
 @pytest.mark.cpu

@@ -58,6 +58,11 @@ class Packing:
     def slots(self) -> int:
         return self.ids.numel()
 
+    def read_only(self, slots: Tensor, device: torch.device) -> None:
+        """Promise to read no last state but these, which spares a CPU most of the last block."""
+        if self.groups is not None and is_host(device):
+            self.groups.read_tokens = slots.unique()
+
     def tensors(self) -> dict[str, Tensor]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
 

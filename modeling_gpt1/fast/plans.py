@@ -76,8 +76,8 @@ def make_plan(
     plan = Plan(**vars(packing), last_slots=last_slots, is_empty=(lengths == 0).view(-1, per_example))
     if with_lm_loss:
         _add_next_tokens(plan, slots, texts.next_token_weights(per_example), keeps_shape=for_replay)
-    elif plan.groups is not None and is_host(device):
-        plan.groups.read_tokens = last_slots.unique()
+    else:
+        plan.read_only(last_slots, device)
     return plan
 
 

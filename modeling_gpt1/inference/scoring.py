@@ -143,17 +143,16 @@ def _score_batch(model: GPT1ForCausalLM, groups: list[list[_Request]]) -> dict[i
     is_token = positions < lengths
     is_scored = is_token & (positions >= text_starts)
 
-    # A token is predicted from the hidden state of the token before it.
-    states, state_index = _hidden_states(model, ids, is_token)
-    predictors = state_index[..., :-1][is_scored[..., 1:]]
+    # A token is predicted from the hidden state of the token before it, so a text's last token need not run.
+    states, predictors = _hidden_states(model, ids[..., :-1], is_token[..., 1:], is_read=is_scored[..., 1:])
     values = _log_probabilities(model, states, predictors, targets=ids[is_scored])
 
     by_request = zip(requests, values.split(text_lengths), strict=True)
     return {request.text_index: part.tolist() for request, part in by_request if request is not _PADDING}
 
 
-def _hidden_states(model: GPT1ForCausalLM, ids: Tensor, is_token: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the last hidden states as (tokens, hidden_size), and each id's index among them."""
+def _hidden_states(model: GPT1ForCausalLM, ids: Tensor, is_token: Tensor, is_read: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the last hidden states as (tokens, hidden_size), and the indices of those that are read."""
     backbone = model.get_decoder()
     device = input_device(model)
     packs = model.config.packing
@@ -161,13 +160,14 @@ def _hidden_states(model: GPT1ForCausalLM, ids: Tensor, is_token: Tensor) -> tup
         packs = is_plain(backbone, allows_lora=True)
     if packs and not model.config.lstm_size:
         packing, state_index = pack(model.config, ids, is_token, device)
+        packing.read_only(state_index[is_read], device)
         packing = packing.to(device)
         outputs = backbone(packing.ids, packing, use_cache=False, return_dict=True)
     else:
         # The padding is on the right, so it needs no mask.
         outputs = backbone(ids.flatten(0, 1).to(device), use_cache=False, return_dict=True)
         state_index = torch.arange(ids.numel()).view_as(ids)
-    return outputs.last_hidden_state.flatten(0, 1), state_index
+    return outputs.last_hidden_state.flatten(0, 1), state_index[is_read]
 
 
 def _log_probabilities(model: Any, states: Tensor, predictors: Tensor, targets: Tensor) -> Tensor:

@@ -46,8 +46,8 @@ def test_a_shared_context_is_computed_once_without_dropout(tokenizer):
     model = make(GPT1ForCausalLM, vocab_size=len(tokenizer), residual_dropout=0.5, packing=True).train()
     widths = []
     model.model.embed_tokens.register_forward_hook(lambda _, ids, __: widths.append(ids[0].numel()))
-    first, second = (score(model, tokenizer, [[1], [2], [3]], [[4] * 30] * 3) for _ in range(2))
-    assert widths == [33, 33]
+    first, second = (score(model, tokenizer, [[1, 5], [2, 5], [3, 5]], [[4] * 30] * 3) for _ in range(2))
+    assert widths == [33, 33]  # Nothing is predicted from a last token.
     assert first == second
     assert model.training
 
