@@ -45,6 +45,19 @@ class Subcommand:
         return f"gpt1 {self.name} [flags]"
 
 
+SUBCOMMANDS: dict[str, Subcommand] = {}
+
+
+def _subcommand(summary: str, **fields: Any) -> Callable[[Callable[..., None]], None]:
+    """Add a function to `SUBCOMMANDS`, under its own name."""
+
+    def add(run: Callable[..., None]) -> None:
+        name = run.__name__.strip("_").replace("_", "-")
+        SUBCOMMANDS[name] = Subcommand(name, summary, run, **fields)
+
+    return add
+
+
 def _show(*lines: str) -> None:
     if is_first_process():
         print(*lines, sep="\n")
@@ -56,19 +69,37 @@ def _show_report(rows: list[dict[str, Any]]) -> None:
     _show(markdown_report(rows))
 
 
+@_subcommand("generate, fine-tune, save and predict, in a few minutes", examples=[""])
 def _demo(**flags: Any) -> None:
     _show(*demo_lines(gpt1.demo(**flags)))
 
 
+@_subcommand(
+    "fine-tune on your own table, or on one of the paper's tasks",
+    examples=["--train_file tickets.csv --output_dir out/tickets", "--task rte --output_dir out/rte"],
+)
 def _finetune(**flags: Any) -> None:
     results = gpt1.finetune(**flags)
     _show(*run_lines(results, flags["output_dir"], "gpt1 predict --model {} --input_file FILE"))
 
 
+@_subcommand(
+    "score a fine-tuned model", examples=["--model out/tickets --input_file labelled.csv", "--model out/rte --task rte"]
+)
 def _evaluate(**flags: Any) -> None:
     _show(*score_lines(gpt1.evaluate(**flags)))
 
 
+@_subcommand(
+    "add a fine-tuned model's predictions to a table, or answer for a text",
+    examples=[
+        '--model out/tickets "The printer is on fire."',
+        '--model out/rte "It rained all day." "The street is wet."',
+        "--model out/tickets --input_file new.csv --output_file scored.csv",
+    ],
+    words="TEXT ...",
+    words_replace="input_file",
+)
 def _predict(words: Sequence[str] = (), **flags: Any) -> None:
     # oneDNN and torch each cache kernels for 1,024 shapes, so memory would grow with a file's many lengths.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
@@ -115,6 +146,15 @@ def _model_and_examples(model: str, transform: str | None, texts: list[str]) -> 
     return (head.model, head.tokenizer), examples
 
 
+@_subcommand(
+    "weigh the words behind a fine-tuned model's answer",
+    examples=[
+        '--model out/tickets "The printer is on fire."',
+        '--model out/rte "It rained all day." "The street is wet." --label entailment',
+    ],
+    words="TEXT ...",
+    words_replace="texts",
+)
 def _explain(words: Sequence[str] = (), **flags: Any) -> None:
     if words:
         flags["model"], flags["texts"] = _model_and_examples(flags["model"], flags.get("transform"), list(words))
@@ -122,21 +162,33 @@ def _explain(words: Sequence[str] = (), **flags: Any) -> None:
     _show(frame.to_string(index=False, float_format="{:+.2f}".format))
 
 
+@_subcommand("try a model on a web page", examples=["--model out/tickets", "--port 8000 --open_browser false"])
 def _app(**flags: Any) -> None:
     gpt1.app(**flags)
 
 
+@_subcommand(
+    "pre-train a language model on a corpus, or adapt one to it",
+    examples=[
+        "--corpus books/ --output_dir out/gpt1",
+        "--corpus diary.txt --model openai-community/openai-gpt --output_dir out/diary",
+    ],
+)
 def _pretrain(**flags: Any) -> None:
     results = gpt1.pretrain(**flags)
     _show(*run_lines(results, flags["output_dir"], 'gpt1 generate --model {} "It was late when"'))
 
 
+@_subcommand("learn a vocabulary from a corpus", examples=["--corpus books/ --merges 8000 --output_dir out/vocabulary"])
 def _train_tokenizer(**flags: Any) -> None:
     tokenizer = gpt1.train_tokenizer(**flags)
     merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
     _show(f"Wrote {len(tokenizer):,} tokens, with {len(merges):,} merges, to {flags['output_dir']}.")
 
 
+@_subcommand(
+    "continue a prompt", examples=['"It was late when" --max_new_tokens 60'], words="PROMPT", words_replace="prompt"
+)
 def _generate(words: Sequence[str] = (), **flags: Any) -> None:
     if words:
         flags["prompt"] = " ".join(words)
@@ -148,10 +200,17 @@ def _generate(words: Sequence[str] = (), **flags: Any) -> None:
         print()
 
 
+@_subcommand("score a text of any length", examples=["--corpus novel.txt"])
 def _perplexity(**flags: Any) -> None:
     _show(*score_lines(gpt1.perplexity(**flags)))
 
 
+@_subcommand(
+    "give each word's surprisal",
+    examples=['"The old man the boats."', "--input_file sentences.txt --output_file words.csv"],
+    words="SENTENCE ...",
+    words_replace="input_file",
+)
 def _surprisal(words: Sequence[str] = (), **flags: Any) -> None:
     if words:
         _refuse_files(words)
@@ -168,27 +227,42 @@ def _surprisal(words: Sequence[str] = (), **flags: Any) -> None:
         _show(f"The first sentence is likelier in {share:.1%} of {len(frame):,} pairs.")
 
 
+@_subcommand("run the paper's tasks, and compare the scores", examples=["--tasks cola rte stsb --output_dir out/paper"])
 def _reproduce(**flags: Any) -> None:
     _show_report(gpt1.reproduce(**flags))
 
 
+@_subcommand("solve tasks with the language model alone", examples=["--task sst2 cola"])
 def _zero_shot(**flags: Any) -> None:
     _show_report(gpt1.zero_shot(**flags))
 
 
+@_subcommand("sweep the number of pre-trained blocks", examples=["--tasks rte --layers 0 6 12 --output_dir out/paper"])
 def _transfer(**flags: Any) -> None:
     _show_report(gpt1.transfer(**flags))
 
 
+@_subcommand("run the paper's ablations", examples=["--tasks rte --output_dir out/paper"])
 def _ablate(**flags: Any) -> None:
     _show_report(gpt1.ablate(**flags))
 
 
+@_subcommand(
+    "convert an OpenAIGPT checkpoint to this package's format",
+    examples=["--model my-openai-gpt --output_dir out/converted"],
+)
 def _convert(**flags: Any) -> None:
     notes = gpt1.convert(**flags)
     _show(f"Wrote {flags['output_dir']}.", *(f"- {note}" for note in notes))
 
 
+@_subcommand(
+    "write a model for CTranslate2, ONNX Runtime or transformers' OpenAIGPT",
+    examples=[
+        "--model out/tickets --format onnx --quantization int8 --input_file new.csv --output_dir out/served",
+        "--format ctranslate2 --quantization int8 --output_dir out/writer",
+    ],
+)
 def _export(**flags: Any) -> None:
     notes = gpt1.export(**flags)
     title = f"Wrote {flags['output_dir']}."
@@ -197,6 +271,12 @@ def _export(**flags: Any) -> None:
     _show(title, *(f"- {note}" for note in notes))
 
 
+@_subcommand(
+    "publish a checkpoint to the Hub",
+    examples=["out/tickets --repo_id USER/tickets --dry_run"],
+    words="FOLDER",
+    words_replace="checkpoint",
+)
 def _upload(words: Sequence[str] = (), **flags: Any) -> None:
     if len(words) > 1:
         raise ValueError(f"One folder is uploaded at a time, and {words[1]} is a second.")
@@ -208,139 +288,3 @@ def _upload(words: Sequence[str] = (), **flags: Any) -> None:
     else:
         files = [f"{size:>14,}  {name}" for name, size in upload["files"].items()]
         _show(f"These files would go to {flags['repo_id']}:", *files, "", upload["card"])
-
-
-_SUBCOMMANDS = [
-    Subcommand(
-        name="demo",
-        summary="generate, fine-tune, save and predict, in a few minutes",
-        run=_demo,
-        examples=[""],
-    ),
-    Subcommand(
-        name="finetune",
-        summary="fine-tune on your own table, or on one of the paper's tasks",
-        run=_finetune,
-        examples=["--train_file tickets.csv --output_dir out/tickets", "--task rte --output_dir out/rte"],
-    ),
-    Subcommand(
-        name="evaluate",
-        summary="score a fine-tuned model",
-        run=_evaluate,
-        examples=["--model out/tickets --input_file labelled.csv", "--model out/rte --task rte"],
-    ),
-    Subcommand(
-        name="predict",
-        summary="add a fine-tuned model's predictions to a table, or answer for a text",
-        run=_predict,
-        examples=[
-            '--model out/tickets "The printer is on fire."',
-            '--model out/rte "It rained all day." "The street is wet."',
-            "--model out/tickets --input_file new.csv --output_file scored.csv",
-        ],
-        words="TEXT ...",
-        words_replace="input_file",
-    ),
-    Subcommand(
-        name="explain",
-        summary="weigh the words behind a fine-tuned model's answer",
-        run=_explain,
-        examples=[
-            '--model out/tickets "The printer is on fire."',
-            '--model out/rte "It rained all day." "The street is wet." --label entailment',
-        ],
-        words="TEXT ...",
-        words_replace="texts",
-    ),
-    Subcommand(
-        name="app",
-        summary="try a model on a web page",
-        run=_app,
-        examples=["--model out/tickets", "--port 8000 --open_browser false"],
-    ),
-    Subcommand(
-        name="pretrain",
-        summary="pre-train a language model on a corpus, or adapt one to it",
-        run=_pretrain,
-        examples=[
-            "--corpus books/ --output_dir out/gpt1",
-            "--corpus diary.txt --model openai-community/openai-gpt --output_dir out/diary",
-        ],
-    ),
-    Subcommand(
-        name="train-tokenizer",
-        summary="learn a vocabulary from a corpus",
-        run=_train_tokenizer,
-        examples=["--corpus books/ --merges 8000 --output_dir out/vocabulary"],
-    ),
-    Subcommand(
-        name="generate",
-        summary="continue a prompt",
-        run=_generate,
-        examples=['"It was late when" --max_new_tokens 60'],
-        words="PROMPT",
-        words_replace="prompt",
-    ),
-    Subcommand(
-        name="perplexity",
-        summary="score a text of any length",
-        run=_perplexity,
-        examples=["--corpus novel.txt"],
-    ),
-    Subcommand(
-        name="surprisal",
-        summary="give each word's surprisal",
-        run=_surprisal,
-        examples=['"The old man the boats."', "--input_file sentences.txt --output_file words.csv"],
-        words="SENTENCE ...",
-        words_replace="input_file",
-    ),
-    Subcommand(
-        name="reproduce",
-        summary="run the paper's tasks, and compare the scores",
-        run=_reproduce,
-        examples=["--tasks cola rte stsb --output_dir out/paper"],
-    ),
-    Subcommand(
-        name="zero-shot",
-        summary="solve tasks with the language model alone",
-        run=_zero_shot,
-        examples=["--task sst2 cola"],
-    ),
-    Subcommand(
-        name="transfer",
-        summary="sweep the number of pre-trained blocks",
-        run=_transfer,
-        examples=["--tasks rte --layers 0 6 12 --output_dir out/paper"],
-    ),
-    Subcommand(
-        name="ablate",
-        summary="run the paper's ablations",
-        run=_ablate,
-        examples=["--tasks rte --output_dir out/paper"],
-    ),
-    Subcommand(
-        name="convert",
-        summary="convert an OpenAIGPT checkpoint to this package's format",
-        run=_convert,
-        examples=["--model my-openai-gpt --output_dir out/converted"],
-    ),
-    Subcommand(
-        name="export",
-        summary="write a model for CTranslate2, ONNX Runtime or transformers' OpenAIGPT",
-        run=_export,
-        examples=[
-            "--model out/tickets --format onnx --quantization int8 --input_file new.csv --output_dir out/served",
-            "--format ctranslate2 --quantization int8 --output_dir out/writer",
-        ],
-    ),
-    Subcommand(
-        name="upload",
-        summary="publish a checkpoint to the Hub",
-        run=_upload,
-        examples=["out/tickets --repo_id USER/tickets --dry_run"],
-        words="FOLDER",
-        words_replace="checkpoint",
-    ),
-]
-SUBCOMMANDS = {subcommand.name: subcommand for subcommand in _SUBCOMMANDS}
