@@ -36,7 +36,9 @@ _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 # A spreadsheet groups the thousands of prices. These forms show which mark is the decimal one.
 _GROUPED_BY_COMMAS = re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:,\d{3}|\.\d+)")
 _GROUPED_BY_POINTS = re.compile(r"[+-]?[1-9]\d{0,2}(?:\.\d{3})+,\d+")
-_GROUPED_BY_SPACES = re.compile(r"[+-]?[1-9]\d{0,2}(?:\s\d{3})+[.,]\d+")
+_GROUPED_BY_SPACES = re.compile(r"[+-]?[1-9]\d{0,2}(?:\s\d{3})+(?:[.,]\d+)?")
+# A spreadsheet saves a price, a share or a temperature as it shows it.
+_UNIT = re.compile(r"(?<![^-+])[A-Z]{0,2}[$€£¥₹] ?(?=[-+]?[\d.,])|(?<=\d)\s?(?:[$€£¥₹%]|°[CF]?)$")
 
 _SPREADSHEET_ERRORS = {
     "#N/A",
@@ -135,8 +137,9 @@ def find_target(
         return Target(SCORES, names=None)
     if column.class_names:
         return Target(ONE_CLASS, tuple(column.class_names))
-    if problem_type is None and (are_scores(labels, allow_grades=transformation.symmetric) or _are_amounts(labels)):
-        _check_no_codes(column, labels)
+    numbers = _without_units(labels)
+    if problem_type is None and (are_scores(numbers, allow_grades=transformation.symmetric) or _are_amounts(numbers)):
+        _check_no_codes(column, numbers)
         return Target(SCORES, names=None)
     return Target(ONE_CLASS, _find_class_names(labels, MOST_CLASSES))
 
@@ -232,6 +235,17 @@ def are_scores(labels: Sequence[Label], allow_grades: bool = False) -> bool:
     return has_fractions or (allow_grades and len(set(map(_spelling, numbers))) > 2)
 
 
+def _without_units(labels: Sequence[Label]) -> list[Label]:
+    return [label._replace(text=_UNIT.sub("", label.text.replace("\N{MINUS SIGN}", "-"))) for label in labels]
+
+
+def _check_one_unit(labels: Sequence[Label]) -> None:
+    by_unit = {unit[0].strip(): label for label in labels if (unit := _UNIT.search(label.text))}
+    if len(by_unit) > 1:
+        first, second, *_ = by_unit.values()
+        raise ValueError(f"{second.place}: the scores {first.text!r} and {second.text!r} differ in their units.")
+
+
 def _are_amounts(labels: Sequence[Label]) -> bool:
     """Tell whether whole numbers measure something, as prices and years do, and do not number classes."""
     matches = [_WHOLE_NUMBER.fullmatch(label.text) for label in labels]
@@ -265,6 +279,8 @@ def is_number(text: str) -> bool:
 
 def read_scores(labels: Sequence[Label], decimal: str | None) -> list[float]:
     """Return the labels as numbers. `decimal` is the decimal mark, which by default the labels must show."""
+    _check_one_unit(labels)
+    labels = _without_units(labels)
     decimal = decimal or _find_decimal_mark(labels)
     thousands_mark = "." if decimal == "," else ","
     between_thousands = re.compile(rf"(?<=\d)[\s{thousands_mark}](?=\d{{3}}(?!\d))")

@@ -103,24 +103,35 @@ def test_scores_train_alike_in_any_units(keywords, train, tmp_path):
     ("labels", "problem_type"),
     [
         (random.Random(0).sample(range(100, 9000), 60), "regression"),
+        ([f"${price}" for price in range(100, 940, 14)], "regression"),
+        ([("$5", "$10", "$20")[index % 3] for index in range(60)], "single_label_classification"),
         ([1980 + index % 30 for index in range(60)], "regression"),
         ([index % 30 for index in range(60)], "single_label_classification"),
         ([(200, 404, 500)[index % 3] for index in range(60)], "single_label_classification"),
     ],
-    ids=["prices", "years", "numbered classes", "codes"],
+    ids=["prices", "dollars", "plans", "years", "numbered classes", "codes"],
 )
 def test_whole_numbers_are_scores_if_they_measure_something(labels, problem_type, train, tmp_path):
     train(pd.DataFrame({"text": sentences(60), "label": labels}), freeze_backbone=True)
     assert read_json(tmp_path / "out/config.json")["problem_type"] == problem_type
 
 
-@pytest.mark.parametrize("marks", [",.", ".,", " ,", "\u202f."])
-def test_prices_may_have_their_thousands_grouped(marks, train, tmp_path):
-    prices = [950.5 + 37.25 * index for index in range(20)]
-    written = [f"{price:,.2f}".translate(str.maketrans(",.", marks)) for price in prices]
+@pytest.mark.parametrize(
+    ("form", "marks"),
+    [("{}", ",."), ("{}", ".,"), ("{}", "\u202f."), ("${}", ",."), ("{} €", " ,"), ("{}%", ",."), ("{} °C", ".,")],
+)
+def test_scores_may_have_a_unit_and_their_thousands_grouped(form, marks, train, tmp_path):
+    prices = [-50.5 + 137.25 * index for index in range(20)]
+    written = [form.format(f"{price:,.2f}".translate(str.maketrans(",.", marks))) for price in prices]
     train(pd.DataFrame({"text": sentences(20), "label": written}), freeze_backbone=True)
     listed = read_csv(tmp_path / "out/eval_predictions.csv")
     assert sorted(float(row["label"]) for row in listed) == prices
+
+
+def test_scores_in_two_currencies_are_refused(train):
+    labels = [f"{'$€'[index % 2]}{index}.50" for index in range(20)]
+    with pytest.raises(ValueError, match="differ in their units"):
+        train(pd.DataFrame({"text": sentences(20), "label": labels}))
 
 
 @pytest.mark.released
