@@ -6,10 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..integration.tokenizer import GPT1Tokenizer
-from ..model.tokenization_gpt1 import TASK_TOKENS, UNKNOWN
+from ..model.tokenization_gpt1 import OWN_TOKENS
 from ..support.files import read_json, write_json
-
-_OWN_TOKENS = (UNKNOWN, *TASK_TOKENS.values())
 
 
 def write_plain_tokenizer(tokenizer: GPT1Tokenizer, folder: Path, context_length: int) -> None:
@@ -44,4 +42,4 @@ def _stop_matching_own_tokens(definition: dict[str, Any]) -> None:
     # The user's tokens go there too, or `tokenizers` would number them anew.
     for token in added_tokens:
         definition["model"]["vocab"][token["content"]] = token["id"]
-    definition["added_tokens"] = [token for token in added_tokens if token["content"] not in _OWN_TOKENS]
+    definition["added_tokens"] = [token for token in added_tokens if token["content"] not in OWN_TOKENS]

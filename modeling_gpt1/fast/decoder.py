@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -31,11 +30,12 @@ class GPT1Attention(plain.GPT1Attention):
         return self.out_proj(heads.index_select(1, mask.read_tokens)), None
 
     def attend(self, qkv: Tensor, mask: Any, cache: Cache | None = None, **kwargs: Any) -> tuple[Tensor, Tensor | None]:
-        attend = partial(super().attend, **kwargs)
+        attend_in_rows = super().attend
         with without_cudnn(qkv):
             if not isinstance(mask, LongRow):
-                return attend(qkv, mask, cache)
-            return mask.attend(qkv, lambda *args: attend(*args)[0], self.config._attn_implementation), None
+                return attend_in_rows(qkv, mask, cache, **kwargs)
+            implementation = self.config._attn_implementation
+            return mask.attend(qkv, lambda *args: attend_in_rows(*args, **kwargs)[0], implementation), None
 
 
 class GPT1Block(plain.GPT1Block):

@@ -40,7 +40,7 @@ def _onednn_rows() -> range:
 
 _onednn_linear = _find_onednn_linear()
 _ONEDNN_ROWS = _onednn_rows()
-_PLAIN_TENSORS = (Tensor, nn.Parameter)  # Quantized and sharded tensors are subclasses.
+PLAIN_TENSORS = (Tensor, nn.Parameter)  # Quantized and sharded tensors are subclasses.
 _QUERIES_PER_TILE = 128
 _INT16_VALUES = 2**16
 
@@ -49,7 +49,7 @@ def is_eager_cpu(x: Tensor) -> bool:
     """Return whether `x` is an ordinary CPU tensor that nothing is tracing."""
     return (
         not torch.compiler.is_compiling()
-        and type(x) in _PLAIN_TENSORS
+        and type(x) in PLAIN_TENSORS
         and is_host(x.device)
         and not torch.jit.is_tracing()
         and not in_torch_func()
@@ -108,7 +108,7 @@ def linear_with_gelu(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 def _suits_onednn(x: Tensor, weight: Tensor | None = None) -> bool:
     if not (is_eager_cpu(x) and _onednn_linear and torch.backends.mkldnn.enabled):
         return False
-    if weight is not None and not (type(weight) in _PLAIN_TENSORS and weight.dtype == x.dtype and weight.ndim == 2):
+    if weight is not None and not (type(weight) in PLAIN_TENSORS and weight.dtype == x.dtype and weight.ndim == 2):
         return False
     # In lower precisions, torch chooses oneDNN by itself.
     in_fp32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")

@@ -9,7 +9,7 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
 from .devices import compute_dtype, in_torch_func, is_host
-from .kernels import linear
+from .kernels import PLAIN_TENSORS, linear
 
 IGNORED = -100  # This label counts for nothing in a loss.
 
@@ -51,7 +51,7 @@ def next_tokens(hidden: Tensor, labels: Tensor, **kwargs: Any) -> tuple[Tensor, 
 def language_model_loss(head: nn.Module, hidden: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     """Return the sum over tokens of `weights * cross_entropy(head(hidden), targets)`."""
     # An adapter or a quantized layer must compute its own logits.
-    has_own_weight = isinstance(head, LMHead) and head.bias is None and type(head.weight) in (Tensor, nn.Parameter)
+    has_own_weight = isinstance(head, LMHead) and head.bias is None and type(head.weight) in PLAIN_TENSORS
     if len(hidden) and has_own_weight and (torch.compiler.is_compiling() or not in_torch_func()):
         return head(hidden, _Targets(targets, weights))
 

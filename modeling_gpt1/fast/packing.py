@@ -176,10 +176,10 @@ class Branches(LongRow):
         causal = additive_mask(qkv.new_ones((1, 1, self.longest, self.longest), dtype=torch.bool).tril(), qkv.dtype)
         texts = qkv.split(self.sizes, dim=1)
         outputs = []
-        for index, (text, shared) in enumerate(zip(texts, self.shared, strict=True)):
+        for number, (text, shared) in enumerate(zip(texts, self.shared, strict=True)):
             end = shared + text.shape[1]
             if end > shared:
-                first_choice = texts[index - index % self.num_choices]
+                first_choice = texts[number - number % self.num_choices]
                 outputs.append(attend_in_rows(text, causal[..., shared:end, :end], _Prefix(first_choice[:, :shared])))
         return torch.cat(outputs, dim=1)
 
@@ -188,8 +188,7 @@ class _Prefix(NamedTuple):
     qkv: Tensor
 
     def update(self, key: Tensor, value: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
-        _, heads, _, head_dim = key.shape
-        _, own_key, own_value = self.qkv.unflatten(-1, (3, heads, head_dim)).transpose(1, 3).unbind(2)
+        _query, own_key, own_value = self.qkv.unflatten(-1, (3, -1, key.shape[-1])).transpose(1, 3).unbind(2)
         return torch.cat([own_key, key], dim=2), torch.cat([own_value, value], dim=2)
 
 

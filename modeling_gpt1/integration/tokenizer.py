@@ -111,7 +111,7 @@ class GPT1Tokenizer(SavesPlainCode, plain.GPT1Tokenizer):
         would_pad = padding and (padding["length"] or padding["pad_to_multiple_of"])
         if would_pad or backend.encode_special_tokens or (truncation and truncation["strategy"] != "longest_first"):
             return None
-        limit = options.get("max_length", self.model_max_length)
+        limit = options["max_length"] if "max_length" in options else self.model_max_length
         if truncation:
             limit = min(limit, truncation["max_length"])
         is_framed = options.get("add_special_tokens", True)
