@@ -1,8 +1,10 @@
 """Reads a sheet of an Excel workbook with openpyxl."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import openpyxl
@@ -10,6 +12,9 @@ from openpyxl.utils.escape import unescape
 
 from .cells import Formula, is_blank, to_text
 from .grids import TITLE_SEARCH_ROWS, GridRows, GridTable
+from .usual_names import is_usual_name
+
+logger = logging.getLogger(__name__)
 
 _FORMULA_TYPE = "f"
 _TEXT_TYPES = ("s", "str", "inlineStr")
@@ -46,8 +51,7 @@ class ExcelTable(GridTable):
     def _top_rows(self) -> list[list[str]]:
         sheet_name = self.sheet_name
         with self._open_sheets() as sheets:
-            rows = sheets[sheet_name].iter_rows(max_row=TITLE_SEARCH_ROWS, values_only=True)
-            return [[to_text(value) for value in row] for row in rows]
+            return _top_rows(sheets[sheet_name])
 
     def _rows_of_cells(self, data_only: bool) -> GridRows:
         sheet_name = self.sheet_name
@@ -57,7 +61,7 @@ class ExcelTable(GridTable):
 
     @cached_property
     def sheet_name(self) -> str:
-        """Choose the sheet that the options name, or else the only one that is not empty."""
+        """Choose the sheet that the options name, or else the only one that is plainly the table."""
         with self._open_sheets() as sheets:
             names = list(sheets)
         if self.options.sheet in names:
@@ -65,7 +69,17 @@ class ExcelTable(GridTable):
         candidates = self.filled_sheets() or names[:1]
         if self.options.sheet is None and len(candidates) == 1:
             return candidates[0]
+        if self.options.sheet is None and (name := self._sheet_beside_notes()):
+            logger.info(f"{self.name}: reading the sheet {name!r}, the only one with a usual name in its header.")
+            return name
         raise ValueError(f"{self.name} has the sheets {names}. Choose one with --sheet.")
+
+    def _sheet_beside_notes(self) -> str | None:
+        """Return the longest sheet, if it alone has a usual name near its top. A legend may have one too."""
+        with self._open_sheets() as sheets:
+            lengths = {name: sum(map(any, sheet.iter_rows(values_only=True))) for name, sheet in sheets.items()}
+            named = [name for name, sheet in sheets.items() if any(map(is_usual_name, chain(*_top_rows(sheet))))]
+        return named[0] if len(named) == 1 and lengths[named[0]] == max(lengths.values()) else None
 
     @contextmanager
     def _open_sheets(self, data_only: bool = False) -> Iterator[dict[str, Any]]:
@@ -77,6 +91,10 @@ class ExcelTable(GridTable):
                     yield {sheet.title: sheet for sheet in book.worksheets}
             except Exception as error:  # openpyxl lets through whatever its zip and XML parsers raise.
                 raise ValueError(f"{self.name} is not a valid {self.path.suffix} file: {error}") from error
+
+
+def _top_rows(sheet: Any) -> list[list[str]]:
+    return [[to_text(value) for value in row] for row in sheet.iter_rows(max_row=TITLE_SEARCH_ROWS, values_only=True)]
 
 
 def _has_values(sheet: Any) -> bool:

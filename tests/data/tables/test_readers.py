@@ -274,6 +274,22 @@ def test_class_names_come_from_a_dataset_or_its_parquet_file(tmp_path):
         assert json.dumps(read(source)) == '[{"one": 1, "many": [0, 1], "n": 1}]'
 
 
+@pytest.mark.parametrize(("note_rows", "is_clear"), [(1, True), (5, False)])
+def test_a_table_is_read_beside_a_sheet_of_notes_unless_those_are_longer(note_rows, is_clear, tmp_path):
+    book = openpyxl.Workbook()
+    for _ in range(note_rows):
+        book.active.append(["Exported on Monday"])
+    table = book.create_sheet("tickets")
+    for row in (["text"], ["a"], ["b"]):
+        table.append(row)
+    book.save(tmp_path / "t.xlsx")
+    if is_clear:
+        assert read(tmp_path / "t.xlsx") == [{"text": "a"}, {"text": "b"}]
+    else:
+        with pytest.raises(ValueError, match="--sheet"):
+            read(tmp_path / "t.xlsx")
+
+
 def test_a_workbook_with_several_sheets_needs_one_named(tmp_path):
     book = openpyxl.Workbook()
     for sheet in (book.active, book.create_sheet("second")):
