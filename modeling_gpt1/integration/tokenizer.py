@@ -111,7 +111,7 @@ class GPT1Tokenizer(SavesPlainCode, plain.GPT1Tokenizer):
         would_pad = padding and (padding["length"] or padding["pad_to_multiple_of"])
         if would_pad or backend.encode_special_tokens or (truncation and truncation["strategy"] != "longest_first"):
             return None
-        limit = options["max_length"] if "max_length" in options else self.model_max_length
+        limit = options.get("max_length") or self.model_max_length
         if truncation:
             limit = min(limit, truncation["max_length"])
         is_framed = options.get("add_special_tokens", True)
@@ -128,7 +128,7 @@ class GPT1Tokenizer(SavesPlainCode, plain.GPT1Tokenizer):
 
     def _leaves_short_text_alone(self, options: dict[str, Any]) -> bool:
         for name, value in options.items():
-            is_limit = name == "max_length" and type(value) is int and options.get("truncation")
+            is_limit = name == "max_length" and type(value) is int and value > 0 and options.get("truncation")
             if not (is_limit or value in _SHORT_PATH_OPTIONS.get(name, ())):
                 return False
         lacks_pad_token = options.get("padding") and self.pad_token is None
