@@ -79,6 +79,13 @@ def test_labels_that_can_only_be_memorized_score_as_chance_even_if_the_rows_repe
     assert results["eval_accuracy"] < 0.7
 
 
+def test_a_model_that_has_memorized_chance_labels_stays_unsure(train, tmp_path):
+    texts = sentences(40)
+    rows = [{"text": text, "label": "ab"[index % 2]} for index, text in enumerate(texts)]
+    train(rows, learning_rate=1e-2, num_train_epochs=10)
+    assert probabilities(tmp_path / "out", texts).max(axis=1).mean() < 0.7
+
+
 def test_a_frozen_backbone_needs_no_updates(train, base, tmp_path):
     rows = [{"text": f"{text} {word}", "label": word} for text in sentences(20) for word in ("cat", "dog")]
     results = train(rows, freeze_backbone=True)

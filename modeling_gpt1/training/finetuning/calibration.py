@@ -19,6 +19,8 @@ from .head_fitting import linear_layer
 _SHARES_OF_WEIGHTS = (0.0, 0.25, 0.5, 0.75, 1.0)
 _MOST_LOSS_OF_SCORE = 0.005
 _MOST_LOG_SCALE = 3.0
+# Logits spread further on rows that a model has learned than on new ones, and training makes it more often right.
+_SPREAD_AFTER_TRAINING = 1.4
 
 
 class Correction(NamedTuple):
@@ -39,10 +41,6 @@ class Correction(NamedTuple):
 
     def inverse(self) -> "Correction":
         return Correction(1 / self.scale, -self.shift / self.scale)
-
-
-# A small table has no rows to spare, and a model that has learned it by heart is about this much too sure.
-AFTER_A_SMALL_TABLE = Correction(scale=0.75)
 
 
 def calibrate(
@@ -77,6 +75,21 @@ def calibrate(
     candidates = [with_best_scale(-share * _log_odds(class_weights)) for share in _SHARES_OF_WEIGHTS]
     least_score = score(candidates[0]) - _MOST_LOSS_OF_SCORE
     return min((each for each in candidates if score(each) >= least_score), key=cost)
+
+
+def match_spread(logits: np.ndarray, calibrated: np.ndarray, has_one_class: bool) -> Correction:
+    """Return a temperature for a model that has trained on every row, and so has none left to be calibrated on.
+
+    Args:
+        logits: The trained model's, on training rows.
+        calibrated: The cross-validated ones of its head from before training, which show how hard the table is.
+    """
+
+    def spread(values: np.ndarray) -> float:
+        offsets = values.mean(axis=1, keepdims=True) if has_one_class else 0  # A softmax ignores them.
+        return float(np.sqrt(np.square(values - offsets).mean())) or 1.0
+
+    return Correction(_SPREAD_AFTER_TRAINING * spread(calibrated) / spread(logits))
 
 
 def _log_odds(class_weights: Tensor) -> np.ndarray:

@@ -12,7 +12,7 @@ from ...inference.head import Head
 from ...metrics.problems import problem_of
 from ..callbacks import EarlyStopping, PreferLaterOnTie
 from ..running.run import Run
-from .calibration import AFTER_A_SMALL_TABLE, Correction, calibrate
+from .calibration import Correction, calibrate, match_spread
 from .head_fitting import fit_cautiously, read_states
 from .head_trainer import HeadTrainer
 from .job import FinetuningJob
@@ -25,6 +25,7 @@ _MIN_ROWS = 512
 _ROWS_PER_CLASS = 16
 _MAX_ROWS = 2048
 _MOST_NAME_FEATURES = 256
+_ROWS_FOR_SPREAD = 64
 
 
 def units_of(data: TaskData) -> Correction:
@@ -87,18 +88,27 @@ def correct_head(
     if data.problem_type == SCORES:
         correction = units_of(data)
     elif fold_logits is None:
-        examples = _sample(trainer.eval_dataset, _MAX_ROWS, seed=0)[:]
-        logits = _head(job, run).logits(examples, run.args.per_device_eval_batch_size)
-        correction = calibrate(problem, logits, np.array(examples["label"]), trainer.class_weights, metric)
+        logits, labels = _logits_of_sample(job, run, trainer.eval_dataset, _MAX_ROWS)
+        correction = calibrate(problem, logits, labels, trainer.class_weights, metric)
     else:
         distinct = data.distinct_rows()
         labels = np.array(data.splits["train"]["label"][:])[distinct]
         # So few rows cannot show that a shift costs no score, and a temperature changes no answer.
         correction = calibrate(problem, fold_logits[distinct], labels, class_weights=None, metric=metric)
 
-    has_no_unseen_rows = steps.calibrates and steps.trains and fold_logits is not None
-    (AFTER_A_SMALL_TABLE if has_no_unseen_rows else correction).apply_to(trainer.model)
-    return None if fold_logits is None else correction.of(fold_logits)
+    if fold_logits is not None:
+        fold_logits = correction.of(fold_logits)
+        if steps.calibrates and steps.trains:
+            logits, _ = _logits_of_sample(job, run, trainer.train_dataset, _ROWS_FOR_SPREAD)
+            correction = match_spread(logits, fold_logits, data.has_classes)
+    correction.apply_to(trainer.model)
+    return fold_logits
+
+
+def _logits_of_sample(job: FinetuningJob, run: Run, rows: Dataset, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the model's logits for some of the rows, and their labels."""
+    examples = _sample(rows, count, seed=0)[:]
+    return _head(job, run).logits(examples, run.args.per_device_eval_batch_size), np.array(examples["label"])
 
 
 def _head(job: FinetuningJob, run: Run) -> Head:
