@@ -10,11 +10,12 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from .devices import in_torch_func, is_host
+from .plainness import PLAIN_TENSORS
 from .precision import Casts
 
 
@@ -40,7 +41,6 @@ def _onednn_rows() -> range:
 
 _onednn_linear = _find_onednn_linear()
 _ONEDNN_ROWS = _onednn_rows()
-PLAIN_TENSORS = (Tensor, nn.Parameter)  # Quantized and sharded tensors are subclasses.
 _QUERIES_PER_TILE = 128
 _INT16_VALUES = 2**16
 

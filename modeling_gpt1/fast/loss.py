@@ -9,7 +9,8 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
 from .devices import compute_dtype, in_torch_func, is_host
-from .kernels import PLAIN_TENSORS, linear
+from .kernels import linear
+from .plainness import PLAIN_TENSORS
 
 IGNORED = -100  # This label counts for nothing in a loss.
 

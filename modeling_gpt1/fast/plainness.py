@@ -9,6 +9,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+PLAIN_TENSORS = (Tensor, nn.Parameter)  # Quantized and sharded tensors are subclasses.
+
 _PACKAGE = __name__.partition(".")[0]
 _TORCH_LAYERS = (nn.Linear, nn.Embedding, nn.LayerNorm, nn.Dropout, nn.Identity)
 _TORCH_CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.ParameterDict)
@@ -36,7 +38,7 @@ def why_not_plain(module: nn.Module, allows_lora: bool = False, may_be_wrapped: 
         if has_hooks(part):
             return f"{name or 'the model'} has a hook"
         for parameter in part._parameters.values():
-            if parameter is not None and type(parameter) not in (nn.Parameter, Tensor):
+            if parameter is not None and type(parameter) not in PLAIN_TENSORS:
                 return "the model is quantized or sharded"
     return None
 

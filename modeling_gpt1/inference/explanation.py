@@ -107,9 +107,8 @@ def _weigh_words(head: Head, parts: _Parts, label: str | None, words_per_span: i
     spans = list(_find_spans(parts, words_per_span))
     shortened = dict(_encode_without_each(head, parts, spans, whole))
     logits = _logits_beside(head, whole, list(shortened.values()))
-    output = int(logits[0].argmax()) if label is None else names.index(str(label))
-    if label is None and head.problem_type == SCORES:
-        output = 0
+    default_output = 0 if head.problem_type == SCORES else int(logits[0].argmax())
+    output = default_output if label is None else names.index(str(label))
     supports = _support(head, logits, output)
     weights = dict(zip(shortened, (supports[0] - supports[1:]).round(6), strict=True))
 

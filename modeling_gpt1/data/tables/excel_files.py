@@ -77,9 +77,11 @@ class ExcelTable(GridTable):
     def _sheet_beside_notes(self) -> str | None:
         """Return the longest sheet, if it alone has a usual name near its top. A legend may have one too."""
         with self._open_sheets() as sheets:
-            lengths = {name: sum(map(any, sheet.iter_rows(values_only=True))) for name, sheet in sheets.items()}
             named = [name for name, sheet in sheets.items() if any(map(is_usual_name, chain(*_top_rows(sheet))))]
-        return named[0] if len(named) == 1 and lengths[named[0]] == max(lengths.values()) else None
+            if len(named) != 1:
+                return None
+            lengths = {name: sum(map(any, sheet.iter_rows(values_only=True))) for name, sheet in sheets.items()}
+        return named[0] if lengths[named[0]] == max(lengths.values()) else None
 
     @contextmanager
     def _open_sheets(self, data_only: bool = False) -> Iterator[dict[str, Any]]:
