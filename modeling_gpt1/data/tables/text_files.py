@@ -4,8 +4,10 @@ import bz2
 import codecs
 import functools
 import gzip
+import itertools
 import logging
 import lzma
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +19,8 @@ import chardet
 logger = logging.getLogger(__name__)
 
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_SAMPLE_BYTES = 2**16
+_SAMPLE_LINES = 100
+_SAMPLE_WIDTH = 1000
 
 
 @contextmanager
@@ -79,11 +82,14 @@ def encoding_of(path: Path) -> str:
 def _detect_encoding(path: Path, size: int, modified: int) -> str:
     """`size` and `modified` only key the cache."""
     with _open(path, "rb") as file:
-        pieces = iter(lambda: file.read(_SAMPLE_BYTES) + file.readline(_SAMPLE_BYTES), b"")
-        sample = next((piece for piece in pieces if not piece.isascii()), b"")  # ASCII shows no encoding.
-    # UTF-8 is no matter of statistics: other encodings hardly ever spell its characters. A stray byte is then an error.
-    others = [character for character in sample.decode(errors="surrogateescape") if not character.isascii()]
-    if sum("\udc80" <= character <= "\udcff" for character in others) <= len(others) / 2:
+        lines = iter(functools.partial(file.readline, _SAMPLE_WIDTH), b"")
+        top = itertools.islice(lines, 3)
+        beyond_ascii = itertools.filterfalse(bytes.isascii, lines)  # Much ASCII would drown what shows the encoding.
+        sample = b"".join([*top, *itertools.islice(beyond_ascii, _SAMPLE_LINES)])
+
+    # chardet takes UTF-8 with a stray byte for a code page, which garbles every row. That byte has to be an error.
+    runs = re.findall(rb"[\x80-\xff]+", sample)
+    if sum("\ufffd" not in run.decode(errors="replace") for run in runs) >= len(runs) / 4:
         return "utf-8-sig" if sample.startswith(codecs.BOM_UTF8) else "utf-8"
 
     guess = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"]
