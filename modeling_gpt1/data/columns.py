@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..support.interface import refuse
-from .labels import AnswerFormat, DecimalMark, Label, ProblemType, are_scores, read_indicator
+from .labels import AnswerFormat, DecimalMark, ProblemType, are_scores, read_indicator
 from .tables.cells import as_list, is_blank, read_text, to_text
 from .tables.table import Row, Table, flag
 from .tables.usual_names import (
@@ -59,7 +59,7 @@ class ColumnOptions:
     choice_columns: Sequence[str] | None = flag("a column for each choice, or one column of lists")
     label_column: Sequence[str] | None = flag("the column of the labels, or a column of 0 and 1 for each label")
     labels: Sequence[str] | None = flag("the classes of rows that have no labels, or the names of the labels 0, 1, ...")
-    label_separator: str | None = flag("the text between several labels in one cell, such as ;")
+    label_separator: str | None = flag("the text between several labels in one cell; default: detect ; | or a comma")
     problem_type: ProblemType | None = flag("what the model predicts; default: infer it from the labels")
     decimal: DecimalMark | None = flag("the decimal mark, for scores such as 3,800 that have two readings")
     answer_format: AnswerFormat | None = flag("whether a label is its choice's text, letter or number")
@@ -87,11 +87,17 @@ def find_label_columns(table: Table, options: ColumnOptions, known: Roles) -> li
     sure = [*trained_on, "label"] if len(trained_on) == 1 else ["label"]
     if _has_choices(table, ["answer"]):
         sure.append("answer")
-    has_usual_name = _find_column(table, [*sure, *LABEL_NAMES])
+    usual = _find_column(table, LABEL_NAMES)
     indicators = [] if _find_column(table, sure) else _find_indicator_columns(table)
-    if len(indicators) > 1 and (not has_usual_name or has_usual_name in indicators):
-        return indicators
-    return [_require_column(table, "--label_column", None, LABEL_NAMES, sure)]
+    if len(indicators) < 2 or (usual and usual not in indicators):
+        return [_require_column(table, "--label_column", None, LABEL_NAMES, sure)]
+
+    # Columns of 0 and 1 may also be mere facts about a row, such as `verified`.
+    of_classes = [name for name, cells in _first_cells(table).items() if name not in indicators and _repeat(cells)]
+    rivals = [usual] if usual else [name for name in of_classes if not _is_text_name(name)]
+    if rivals:
+        raise _question(table, "--label_column", [*rivals, indicators])
+    return indicators
 
 
 def has_label_column(table: Table, options: ColumnOptions) -> bool:
@@ -102,11 +108,7 @@ def has_label_column(table: Table, options: ColumnOptions) -> bool:
 
 
 def _find_indicator_columns(table: Table) -> list[str]:
-    rows = [row for _, row in itertools.islice(table, _ROWS_TO_INSPECT)]
-    values = {
-        name: {read_indicator(row.get(name)) for row in rows} for name in table.columns if not _is_row_number(name)
-    }
-    return [name for name, seen in values.items() if seen and None not in seen]
+    return [name for name, cells in _first_cells(table).items() if cells and None not in map(read_indicator, cells)]
 
 
 def find_text_columns(
@@ -167,16 +169,56 @@ def _find_single_text(table: Table, options: ColumnOptions, known: Roles, label:
         return [_require_column(table, "--text_column", name, ()) for name in names]
 
     others = [name for name in table.columns if name not in label and not _is_row_number(name)]
-    titles = [name for name in others if normalize_name(name) in TITLE_NAMES][:1]
     usual = [name for name in others if normalize_name(name) in map(normalize_name, TEXT_NAMES)]
     if not usual and len(others) == 1 and (label or options.labels):
         return others  # Only this is left beside the labels and the row numbers.
-    body = _require_column(table, "--text_column", None, usual, sure=[*trained_on[-1:], "text"])
-    return [*titles, body] if len(trained_on) != 1 else [body]
+    sure = [*trained_on[-1:], "text"]
+    body = _require_column(table, "--text_column", None, usual, sure)
+    if not _find_column(table, sure):
+        _check_holds_text(table, body, others)
+    return [body] if len(trained_on) == 1 else [*_find_titles(table, others), body]
+
+
+def _check_holds_text(table: Table, column: str, others: Sequence[str]) -> None:
+    """Ask about a column such as `review` or `document` that holds grades or ids, if another holds sentences."""
+    cells = _first_cells(table)
+    if any(" " in cell for cell in cells[column]):
+        return
+    if rivals := [name for name in others if _are_sentences(cells[name]) and not _is_text_name(name)]:
+        raise _question(table, "--text_column", [column, *rivals])
+
+
+def _find_titles(table: Table, columns: Sequence[str]) -> list[str]:
+    """Find the titles. Beside another, a `subject` that repeats is a category, which may give the label away."""
+    titles = [name for name in columns if normalize_name(name) in TITLE_NAMES]
+    if len(titles) < 2:
+        return titles
+    cells = _first_cells(table)
+    return [name for name in titles if not _repeat(cells[name])] or titles
 
 
 def _is_row_number(column: str) -> bool:
     return normalize_name(column) in ROW_NUMBER_NAMES
+
+
+def _is_text_name(column: str) -> bool:
+    return normalize_name(column) in map(normalize_name, (*TEXT_NAMES, *TITLE_NAMES))
+
+
+def _first_cells(table: Table) -> dict[str, list[str]]:
+    """Return the first cells of each column but the row numbers, which show what it holds."""
+    rows = [row for _, row in itertools.islice(table, _ROWS_TO_INSPECT)]
+    names = [name for name in table.columns if not _is_row_number(name)]
+    return {name: [to_text(row.get(name)).strip() for row in rows] for name in names}
+
+
+def _repeat(cells: list[str]) -> bool:
+    """Tell whether cells have a few values again and again, as classes do."""
+    return 1 < len(set(cells) - {""}) <= len(cells) / 4
+
+
+def _are_sentences(cells: list[str]) -> bool:
+    return sum(cell.count(" ") > 1 for cell in cells) > len(cells) / 2
 
 
 def _find_pair(table: Table, options: ColumnOptions, known: Roles) -> Roles:
@@ -325,7 +367,8 @@ def _has_choices(table: Table, label_columns: Sequence[str]) -> bool:
         return has_question_or_context and bool(_find_column(table, CHOICE_LIST_NAMES))
     if normalize_name(series[0]).startswith(("choice", "option", "ending")):
         return has_question_or_context
-    return has_question  # Names such as `x` and `y` are choices only beside a question.
+    # Names such as `A` and `B` are choices only beside a question. `x` and `y`, or `2023` and `2024`, never are.
+    return has_question and normalize_name(series[0]).removeprefix("answer") in ("a", "0", "1")
 
 
 def _choose_for_pair(table: Table, label_column: str) -> str:
@@ -334,13 +377,12 @@ def _choose_for_pair(table: Table, label_column: str) -> str:
             return name
 
     # Names such as `sentence1` and `sentence2` do not say whether the order matters, but the labels may.
-    rows = itertools.islice(table, _ROWS_TO_INSPECT)
-    labels = [Label(place, to_text(row.get(label_column)).strip()) for place, row in rows]
-    words = " ".join([label_column, *(label.text for label in labels)]).casefold()
-    if any(word in words for word in _ENTAILMENT_WORDS):
-        return "entailment"
-    if any(word in words for word in _SIMILARITY_WORDS) or are_scores(labels):
-        return "similarity"
+    labels = _first_cells(table).get(label_column, [])
+    words = " ".join([label_column, *labels]).casefold()
+    is_entailment = any(word in words for word in _ENTAILMENT_WORDS)
+    is_similarity = any(word in words for word in _SIMILARITY_WORDS) or are_scores(labels)
+    if is_entailment != is_similarity:
+        return "entailment" if is_entailment else "similarity"
     raise ValueError(
         f"{table.name} has two texts in a row. Pass --transform entailment if their order matters, "
         "or --transform similarity if it does not."

@@ -9,10 +9,11 @@ import re
 import string
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from .numbers import best_decimal_marks, is_number, read_number, unit_of, without_unit
 from .tables.cells import as_list, read_text, to_text
 from .transformations import ONE_CLASS, SCORES, SEVERAL_LABELS, Transformation
 
@@ -29,16 +30,9 @@ MOST_CLASSES = 20_000
 MOST_LABELS = 1_000  # If a row may have several labels, every row stores a number for each.
 
 _FEW_CODES = 20
-_NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?")
 # A program that reads classes as floats saves 1.0.
 _WHOLE_NUMBER = re.compile(r"([+-]?\d{1,99})(?:\.0*|,0{1,2})?")
-_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-# A spreadsheet groups the thousands of prices. These forms show which mark is the decimal one.
-_GROUPED_BY_COMMAS = re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:,\d{3}|\.\d+)")
-_GROUPED_BY_POINTS = re.compile(r"[+-]?[1-9]\d{0,2}(?:\.\d{3})+,\d+")
-_GROUPED_BY_SPACES = re.compile(r"[+-]?[1-9]\d{0,2}(?:\s\d{3})+(?:[.,]\d+)?")
-# A spreadsheet saves a price, a share or a temperature as it shows it.
-_UNIT = re.compile(r"(?<![^-+])[A-Z]{0,2}[$€£¥₹] ?(?=[-+]?[\d.,])|(?<=\d)\s?(?:[$€£¥₹%]|°[CF]?)$")
+_SEPARATORS = (";", "|", ",")
 
 _SPREADSHEET_ERRORS = {
     "#N/A",
@@ -52,7 +46,7 @@ _SPREADSHEET_ERRORS = {
     "#CALC!",
     "#ERROR!",
 }
-_WORDS_FOR_NO_NUMBER = {"na", "n/a", "nan", "<na>", "null"}
+_WORDS_FOR_NO_NUMBER = {"na", "n/a", "nan", "<na>", "null", "?"}
 
 
 class Label(NamedTuple):
@@ -118,7 +112,7 @@ class LabelColumn:
         others = texts - words
 
         marks = set(_SPREADSHEET_ERRORS)
-        if len(others) > 1 and all(map(_NUMBER.fullmatch, others)):
+        if len(others) > 1 and all(map(is_number, others)):
             marks.update(words)
         if not self.has_several:  # Of several labels, a row may have none.
             marks.add("")
@@ -137,9 +131,9 @@ def find_target(
         return Target(SCORES, names=None)
     if column.class_names:
         return Target(ONE_CLASS, tuple(column.class_names))
-    numbers = _without_units(labels)
-    if problem_type is None and (are_scores(numbers, allow_grades=transformation.symmetric) or _are_amounts(numbers)):
-        _check_no_codes(column, numbers)
+    texts = [label.text for label in labels]
+    if problem_type is None and are_scores(texts, allow_grades=transformation.symmetric):
+        _check_no_codes(column, texts)
         return Target(SCORES, names=None)
     return Target(ONE_CLASS, _find_class_names(labels, MOST_CLASSES))
 
@@ -200,9 +194,8 @@ def _spelling(label: Label) -> str:
 
 def _class_key(spelling: str) -> str:
     """Return one key for all spellings of a class: `1`, `01` and `+1`, or `good`, `Good` and `good.`."""
-    if _NUMBER.fullmatch(spelling):
-        is_integer = _WHOLE_NUMBER.fullmatch(spelling) and "." not in spelling and "," not in spelling
-        return str(int(spelling)) if is_integer else spelling
+    if whole_number := _WHOLE_NUMBER.fullmatch(spelling):
+        return str(int(whole_number[1]))
     key = " ".join(unicodedata.normalize("NFKC", spelling).casefold().split())
     ends_with_word_and_period = key.endswith(".") and key[-2:-1].isalpha()
     return key[:-1] if ends_with_word_and_period else key
@@ -211,7 +204,7 @@ def _class_key(spelling: str) -> str:
 def _choose_spelling(counts: Counter[str]) -> str:
     """Name a number by its shortest spelling, and a word by its commonest."""
     spellings = sorted(counts, key=lambda spelling: (len(spelling), spelling))
-    if len(spellings) == 1 or _NUMBER.fullmatch(spellings[0]):
+    if len(spellings) == 1 or _WHOLE_NUMBER.fullmatch(spellings[0]):
         return spellings[0]
     commonest = max(counts, key=lambda spelling: (counts[spelling], spelling))  # Lower case wins a tie.
     others = ", ".join(repr(spelling) for spelling in spellings if spelling != commonest)
@@ -222,73 +215,66 @@ def _choose_spelling(counts: Counter[str]) -> str:
 # Scores
 
 
-def are_scores(labels: Sequence[Label], allow_grades: bool = False) -> bool:
-    """Tell whether most labels are numbers, with fractions among them.
+def are_scores(texts: Sequence[str], allow_grades: bool = False) -> bool:
+    """Tell whether most labels are numbers that measure something, and do not number classes.
 
-    With `allow_grades`, whole numbers are scores too if there are more than two different ones.
+    Fractions do, and so do many different whole numbers, such as prices and years. With `allow_grades`, more than
+    two different ones are enough.
     """
-    forms = (_NUMBER, _GROUPED_BY_COMMAS, _GROUPED_BY_POINTS, _GROUPED_BY_SPACES)
-    numbers = [label for label in labels if any(form.fullmatch(label.text) for form in forms)]
-    if len(numbers) <= len(labels) / 2:
+    if _have_fractions(texts):
+        return True
+    matches = [match for text in texts if (match := _WHOLE_NUMBER.fullmatch(without_unit(text)))]
+    numbers = {int(match[1]) for match in matches}
+    if len(matches) <= len(texts) / 2:
         return False
-    has_fractions = any(not _WHOLE_NUMBER.fullmatch(label.text) for label in numbers)
-    return has_fractions or (allow_grades and len(set(map(_spelling, numbers))) > 2)
-
-
-def _without_units(labels: Sequence[Label]) -> list[Label]:
-    return [label._replace(text=_UNIT.sub("", label.text.replace("\N{MINUS SIGN}", "-"))) for label in labels]
-
-
-def _check_one_unit(labels: Sequence[Label]) -> None:
-    by_unit = {unit[0].strip(): label for label in labels if (unit := _UNIT.search(label.text))}
-    if len(by_unit) > 1:
-        first, second, *_ = by_unit.values()
-        raise ValueError(f"{second.place}: the scores {first.text!r} and {second.text!r} differ in their units.")
-
-
-def _are_amounts(labels: Sequence[Label]) -> bool:
-    """Tell whether whole numbers measure something, as prices and years do, and do not number classes."""
-    matches = [_WHOLE_NUMBER.fullmatch(label.text) for label in labels]
-    numbers = {int(match[1]) for match in matches if match}
-    if len(numbers) <= _FEW_CODES or not all(matches):
+    if allow_grades:
+        return len(numbers) > 2
+    has_leading_zeros = any(re.match(r"0\d", match[1]) for match in matches)
+    if len(numbers) <= _FEW_CODES or has_leading_zeros:
         return False
     fills_its_range = len(numbers) > (max(numbers) - min(numbers)) / 2
     if fills_its_range:
         return min(numbers) not in (0, 1)  # Classes are numbered from there.
-    return len(numbers) > len(labels) / 4  # Codes of classes would repeat.
+    return len(numbers) > len(texts) / 4  # Codes of classes would repeat.
 
 
-def _check_no_codes(column: LabelColumn, labels: Sequence[Label]) -> None:
+def _have_fractions(texts: Sequence[str]) -> bool:
+    """Tell whether most texts are numbers, and not all of those are plain whole ones."""
+    numbers = {text: count for text, count in Counter(texts).items() if is_number(text)}
+    are_whole = all(_WHOLE_NUMBER.fullmatch(without_unit(text)) for text in numbers)
+    return sum(numbers.values()) > len(texts) / 2 and not are_whole
+
+
+def _check_no_codes(column: LabelColumn, texts: Sequence[str]) -> None:
     """Refuse numbers such as `1.1` beside `1.10`, which are one score or two classes."""
-    if len({label.text for label in labels}) > max(_FEW_CODES, len(labels) / 2):
+    different = set(texts)
+    if len(different) > max(_FEW_CODES, len(texts) / 2):
         return  # Classes would repeat.
-    spellings: dict[float, str] = {}
-    for label in labels:
-        if _NUMBER.fullmatch(label.text) and not _WHOLE_NUMBER.fullmatch(label.text):
-            other = spellings.setdefault(float(label.text.replace(",", ".")), label.text)
-            if other != label.text and other.rstrip("0") == label.text.rstrip("0"):
-                raise ValueError(
-                    f"{column.table_name}: the labels {other!r} and {label.text!r} are one score, or two classes. "
-                    "Pass --problem_type regression or --problem_type classification."
-                )
-
-
-def is_number(text: str) -> bool:
-    return bool(_NUMBER.fullmatch(text))
+    for text in sorted(different):
+        is_fraction = re.fullmatch(r"\d+[.,]\d+", text) and not _WHOLE_NUMBER.fullmatch(text)
+        shorter = text.rstrip("0")
+        if is_fraction and shorter != text and shorter in different:
+            raise ValueError(
+                f"{column.table_name}: the labels {shorter!r} and {text!r} are one score, or two classes. "
+                "Pass --problem_type regression or --problem_type classification."
+            )
 
 
 def read_scores(labels: Sequence[Label], decimal: str | None) -> list[float]:
     """Return the labels as numbers. `decimal` is the decimal mark, which by default the labels must show."""
-    _check_one_unit(labels)
-    labels = _without_units(labels)
+    by_unit = {unit: label for label in labels if (unit := unit_of(label.text))}
+    if len(by_unit) > 1:
+        first, second, *_ = by_unit.values()
+        raise ValueError(
+            f"{second.place}: the scores {first.text!r} and {second.text!r} differ in their units. "
+            "For classes, pass --problem_type classification."
+        )
+
     decimal = decimal or _find_decimal_mark(labels)
-    thousands_mark = "." if decimal == "," else ","
-    between_thousands = re.compile(rf"(?<=\d)[\s{thousands_mark}](?=\d{{3}}(?!\d))")
     scores = []
     for label in labels:
-        text = between_thousands.sub("", label.text)
-        score = float(text.replace(",", ".")) if is_number(text) and thousands_mark not in text else math.nan
-        if not math.isfinite(score):
+        score = read_number(label.text, decimal)
+        if score is None or not math.isfinite(score):
             raise ValueError(
                 f"{label.place}: the score {label.text!r} is not a number. "
                 "For classes, pass --problem_type classification."
@@ -298,17 +284,18 @@ def read_scores(labels: Sequence[Label], decimal: str | None) -> list[float]:
 
 
 def _find_decimal_mark(labels: Sequence[Label]) -> str:
-    with_comma = [label for label in labels if "," in label.text]
-    if not with_comma or any(_GROUPED_BY_COMMAS.fullmatch(label.text) for label in with_comma):
-        return "."
-    if any(_GROUPED_BY_POINTS.fullmatch(label.text) for label in with_comma):
-        return ","
-    has_decimal_comma = not all(_MAYBE_THOUSANDS.fullmatch(label.text) for label in with_comma)
-    has_point = any("." in label.text for label in labels)
-    if has_decimal_comma and not has_point:
-        return ","
-    first = with_comma[0]
-    raise ValueError(f"{first.place}: is the comma in {first.text!r} a decimal mark? Pass --decimal , or --decimal .")
+    """Return the one mark that fits the labels. Where both do, ask about `3,800`, and about `1.048` beside `950`."""
+    marks = best_decimal_marks(label.text for label in labels)
+    if len(marks) == 1:
+        return marks[0]
+    has_hundreds = any(re.fullmatch(r"\d{3}", without_unit(label.text)) for label in labels)
+    for label in labels:
+        if "," in label.text or ("." in label.text and has_hundreds):
+            name = "comma" if "," in label.text else "point"
+            raise ValueError(
+                f"{label.place}: is the {name} in {label.text!r} a decimal mark? Pass --decimal , or --decimal ."
+            )
+    return "."
 
 
 # Several labels in a row. A cell lists either their names, or indicators: a 0 or a 1 for each label.
@@ -319,6 +306,17 @@ def read_indicator(cell: Any) -> bool | None:
     return {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}.get(
         to_text(cell).strip().lower()
     )
+
+
+def find_separator(cells: Collection[str], names: Collection[str]) -> str | None:
+    """Return the mark in cells such as `news;long`, if its parts are labels: `names`, or cells of their own."""
+    for mark in _SEPARATORS:
+        joined = [cell for cell in cells if mark in cell and cell not in names and not is_number(cell)]
+        parts = {part.strip() for cell in joined for part in cell.split(mark)} - {""}
+        known = [part for part in parts if part in names or part in cells]
+        if len(parts) > 1 and len(known) > len(parts) / 2:  # A rare label may never stand alone.
+            return mark
+    return None
 
 
 def read_label_sets(labels: Sequence[Label], names: Sequence[str], as_indicators: bool) -> list[list[float]]:
@@ -358,7 +356,7 @@ def _find_label_set_names(
     if are_indicators(labels):
         return _numbered_names(len(labels[0].parts))
     parts = [part for label in labels for part in label.parts]
-    if problem_type is None and are_scores(parts):
+    if problem_type is None and _have_fractions([part.text for part in parts]):
         raise ValueError(
             f"{column.table_name}: {column.name!r} holds lists of fractions, but a head learns either one score "
             "or labels. If they are the labels' names, pass --problem_type multi_label."

@@ -1,12 +1,9 @@
 """Makes a `TaskData` of a user's labelled tables, and reports their faults before training starts."""
 
 import logging
-import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from datasets import Dataset, DatasetDict
@@ -32,8 +29,8 @@ from .labels import (
     are_same_classes,
     choice_names,
     find_answer_format,
+    find_separator,
     find_target,
-    is_number,
     read_answer,
     read_classes,
     read_indicator,
@@ -41,16 +38,17 @@ from .labels import (
     read_scores,
 )
 from .tables.cells import as_list, to_text
+from .tables.class_folders import find_split_folders
 from .tables.readers import check_options_apply, is_hub_id, open_hub_tables, open_table
 from .tables.table import Row, Table, TableOptions
 from .task_data import TaskData
+from .totals import without_totals
 from .transformations import ONE_CLASS, SCORES, SEVERAL_LABELS, TRANSFORMATIONS, Transformation
 
 logger = logging.getLogger(__name__)
 
 _METRICS = {ONE_CLASS: "accuracy", SEVERAL_LABELS: "micro_f1", SCORES: "pearson"}
 _FIRST_CHOICE_NAMES = {"letter": "A", "text": "A", "from_0": "0", "from_1": "1"}
-_TOTAL = re.compile(r"(?i)((grand |sub-?)?totals?|sum|average|mean):?")
 _NO_GOLD_LABEL = -1  # Datasets on the Hub mark an unlabelled row with this class.
 
 
@@ -87,18 +85,19 @@ def load_user_data(
     problem_type = _given_problem_type(transformation, column_options)
     if not has_labels:
         return _load_unlabelled(train_table, tables, transformation, problem_type, column_options)
-    train = _read_examples(train_table, transformation, column_options, known, problem_type)
+    problem_type = problem_type or recorded_type
+    recorded_labels = list(recorded.get("id2label", {}).values())
+    train = _read_examples(train_table, transformation, column_options, known, problem_type, recorded_labels)
     if len(train.labels) < 2:
         raise ValueError(f"{train.name} has {len(train.labels)} labelled row(s), too few to train on.")
-    target = find_target(train.label_column, train.labels, transformation, problem_type or recorded_type)
-    recorded_labels = list(recorded.get("id2label", {}).values())
+    target = find_target(train.label_column, train.labels, transformation, problem_type)
     if target.names and are_same_classes(target.names, recorded_labels):
         target = Target(target.problem_type, tuple(recorded_labels))
 
     # 3. Read the other splits in the same way. One from the Hub is left out if its labels are hidden.
     splits = {"train": train}
     for split, table in tables.items():
-        examples = _read_examples(table, transformation, column_options, train.roles, target.problem_type)
+        examples = _read_examples(table, transformation, column_options, train.roles, *target)
         if examples.labels or split in sources:
             splits[split] = examples
 
@@ -142,16 +141,14 @@ def load_labelled_table(
     """Read a table as the `validation` split for a trained head, whose `target` and columns are given."""
     if _given_problem_type(transformation, options) not in (None, target.problem_type):
         raise ValueError(f"The model is for {target.problem_type}. Leave out --problem_type and --label_separator.")
-    examples = _read_examples(table, transformation, options, known, target.problem_type)
+    examples = _read_examples(table, transformation, options, known, *target)
     return _make_task_data({"validation": examples}, transformation, target, options)
 
 
 def _open_tables(sources: Mapping[str, Any], hub_id: str | None, options: TableOptions) -> dict[str, Table]:
     """Open each split's table. A dataset on the Hub brings its own splits, which the user's replace."""
     tables: dict[str, Table] = {}
-    root = Path(sources["train"]).expanduser() if isinstance(sources["train"], str | os.PathLike) else None
-    if root and (root / "train").is_dir() and not any(root.glob("train/*.txt")):  # It has a folder for each split.
-        own_splits = {split: root / split for split in ("train", "validation", "test") if (root / split).is_dir()}
+    if own_splits := find_split_folders(sources["train"]):
         sources = {**own_splits, **sources, "train": own_splits["train"]}
     if hub_id:
         hub_tables = open_hub_tables(hub_id, options)
@@ -211,13 +208,14 @@ def _read_examples(
     options: ColumnOptions,
     known: Roles,
     problem_type: str | None,
+    known_labels: Sequence[str] | None,
 ) -> _Examples:
-    """Find a table's columns, and read each row's texts and label from them."""
+    """Find a table's columns, and read each row's texts and label. `known` and `known_labels` are from training."""
     label_names = find_label_columns(table, options, known)
     label_name = ", ".join(label_names)
     roles = find_text_columns(table, transformation, options, known, label_names)
     roles["label"] = label_names
-    placed_rows = _without_totals(list(table), label_names[0])
+    placed_rows = without_totals(list(table), label_names[0])
     rows = [
         _RawRow(place, read_texts(place, row, roles), _label_cell(place, row, label_names))
         for place, row in placed_rows
@@ -235,16 +233,19 @@ def _read_examples(
             logger.warning(f"{table.name}: dropped {dropped:,} rows, which have no gold label.")
         rows = labelled_rows
 
-    if problem_type is None and not transformation.has_choices:
-        has_several = any(as_list(row.label_cell) for row in rows)
-    else:
-        has_several = problem_type == SEVERAL_LABELS
+    separator = options.label_separator
+    has_several = problem_type == SEVERAL_LABELS
+    if problem_type in (None, SEVERAL_LABELS) and not transformation.has_choices:
+        has_lists = any(as_list(row.label_cell) for row in rows)
+        if not (has_lists or separator or class_names):
+            separator = find_separator({to_text(row.label_cell).strip() for row in rows}, known_labels or ())
+        has_several = has_several or has_lists or bool(separator)
     label_column = LabelColumn(
         table_name=table.name,
         name=label_name,
         class_names=None if transformation.has_choices else class_names,
         has_several=has_several,
-        separator=options.label_separator,
+        separator=separator,
         is_in_file=table.path is not None,
         has_stored_names=bool(stored_names),
     )
@@ -268,18 +269,6 @@ def _label_cell(place: str, row: Row, columns: list[str]) -> Any:
             f"{place}: {columns[is_set.index(None)]!r} is one of several label columns, and is not 0 or 1."
         )
     return [index for index in range(len(columns)) if is_set[index]]
-
-
-def _without_totals(rows: list[tuple[str, Row]], label: str) -> list[tuple[str, Row]]:
-    """Leave out the rows at a table's end that sum up a column of numbers."""
-    while rows:
-        place, row = rows[-1]
-        title = next((cell for cell in row.values() if isinstance(cell, str) and _TOTAL.fullmatch(cell.strip())), None)
-        if title is None or not is_number(to_text(row.get(label)).strip()):
-            break
-        logger.info(f"{place} is left out: it is the {title.strip()!r} of the rows above.")
-        rows.pop()
-    return rows
 
 
 def _skip_incomplete(examples: _Examples, transformation: Transformation, may_skip: bool) -> _Examples:

@@ -46,15 +46,35 @@ CLASSES = ["cat", "dog"] * 6
             "'1.1' and '1.10'",
             {"problem_type": "classification"},
         ),
+        (
+            table(text=TEXTS, emotion=CLASSES, verified=[0, 1] * 6, retweet=[1, 1, 0] * 4),
+            r"'emotion' or \['verified', 'retweet'\]",
+            {"label_column": "emotion"},
+        ),
+        (
+            table(text=TEXTS, target=[0, 1] * 6, retweet=[1, 1, 0] * 4),
+            r"'target' or \['target', 'retweet'\]",
+            {"label_column": "target"},
+        ),
+        (
+            table(document=range(12), abstract=TEXTS, label=CLASSES),
+            "'document' or 'abstract'",
+            {"text_column": "abstract"},
+        ),
+        (
+            table(sentence1=TEXTS, sentence2=REPLIES, label=["similar", "contradiction"] * 6),
+            "two texts in a row",
+            {"transform": "entailment"},
+        ),
     ],
-    ids=["two labels", "two texts", "free text as labels", "codes"],
+    ids=["two labels", "two texts", "free text as labels", "codes", "flags", "a usual flag", "ids", "pair"],
 )
 def test_two_readings_are_named_with_the_flag_that_settles_them(rows, message, settled_by, train, tmp_path):
     (flag,) = settled_by
     with pytest.raises(ValueError, match=f"{message}.*--{flag}"):
         train(rows)
     assert not (tmp_path / "out").exists()
-    assert load(rows, **settled_by).has_classes
+    assert "eval_accuracy" in train(rows, **settled_by)
 
 
 def test_text_and_label_never_get_a_question():
@@ -73,6 +93,19 @@ def test_a_title_is_read_with_its_body_or_alone():
     assert list(data.splits["train"]["text"]) == ["Hello\nthere", "Alone"]
 
 
+def test_every_title_is_read_but_a_subject_that_is_a_category():
+    assert load(table(subject=REPLIES, headline=TEXTS, body=TEXTS, label=CLASSES)).columns["text"] == [
+        "subject",
+        "headline",
+        "body",
+    ]
+    assert load(table(subject=CLASSES, title=REPLIES, body=TEXTS, label=CLASSES)).columns["text"] == ["title", "body"]
+
+
+def test_coordinates_beside_a_question_are_no_choices():
+    assert load(table(text=TEXTS, question=REPLIES, x=0.5, y=1.5, label=[0, 1] * 6)).has_classes
+
+
 def test_numbers_are_not_matched_to_a_models_names_by_the_alphabet(classifier, train):
     named = table(text=TEXTS, label=["other", "cat", "cat"] * 4)
     numbered = table(text=TEXTS, label=[0, 1, 1] * 4)
@@ -82,11 +115,6 @@ def test_numbers_are_not_matched_to_a_models_names_by_the_alphabet(classifier, t
         train(named, validation_file=numbered)
     expected = gpt1.evaluate(classifier, named)["eval_loss"]
     assert gpt1.evaluate(classifier, numbered, labels=["other", "cat"])["eval_loss"] == expected
-
-
-def test_a_total_under_scores_is_no_training_row():
-    data = load(table(text=["a", "b", "Total"], label=[1.5, 2.5, 4.0]))
-    assert list(data.splits["train"]["label"]) == [1.5, 2.5]
 
 
 def test_the_summary_counts_the_texts_whose_labels_disagree(caplog):
@@ -99,6 +127,18 @@ def test_the_summary_counts_the_texts_whose_labels_disagree(caplog):
 def test_a_russian_file_is_read_as_it_was_typed(encoding, tmp_path):
     (tmp_path / "t.csv").write_text("text\n" + "\n".join(RUSSIAN), encoding)
     assert [row["text"] for _, row in open_table(tmp_path / "t.csv", TableOptions())] == RUSSIAN
+
+
+def test_a_few_foreign_rows_among_english_ones_are_read_as_they_were_typed(tmp_path):
+    texts = [*sentences(200), "Świetny produkt, polecam wszystkim", "Jakość jest bardzo słaba", "Żałuję zakupu"]
+    (tmp_path / "t.csv").write_text("text\n" + "\n".join(texts), "cp1250")
+    assert [row["text"] for _, row in open_table(tmp_path / "t.csv", TableOptions())] == texts
+
+
+def test_a_stray_byte_long_before_the_first_accent_is_refused(tmp_path):
+    (tmp_path / "t.csv").write_bytes(b"text,label\ncaf\xe9,a\n" + b"plain,b\n" * 20_000 + "naïve,b\n".encode())
+    with pytest.raises(ValueError, match=r"t\.csv, line 2 is not utf-8"):
+        load(tmp_path / "t.csv")
 
 
 def test_one_stray_byte_is_refused_by_its_line(tmp_path):
@@ -144,13 +184,17 @@ def test_a_column_of_zeros_and_ones_for_each_label_trains_several_labels(train, 
 
 def test_a_folder_of_files_for_each_class_trains(train, tmp_path):
     for number, row in enumerate(tickets(30)):
-        split = "test" if number % 3 == 0 else "train"
+        split = "test" if number % 3 == 0 else "val" if number < 12 else "train"
         path = tmp_path / "reviews" / split / row["label"] / f"{number}.txt"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(row["text"])
+        (path.parent.parent / "urls.txt").write_text("The IMDb reviews have such a file beside the classes.")
     (tmp_path / "reviews" / "README").write_text("Reviews")
-    assert train(tmp_path / "reviews")["test_samples"] == 10
+    results = train(tmp_path / "reviews")
+    assert (results["eval_samples"], results["test_samples"]) == (8, 10)
     assert set(read_json(tmp_path / "out" / "config.json")["label2id"]) == {"cat", "dog", "bird"}
+    with pytest.raises(ValueError, match=r"the class of \d+\.txt may be '(train|val|test)' or"):
+        gpt1.evaluate(tmp_path / "out", tmp_path / "reviews")
 
 
 def test_labels_that_look_like_formulas_are_read_as_we_wrote_them(train, tmp_path):
@@ -186,3 +230,10 @@ def test_a_readme_is_not_the_corpus(base, tmp_path):
     (tmp_path / "README.txt").write_text("the cat sat")
     write_csv(tmp_path / "docs.csv", [["text"], *([text] for text in TEXTS)])
     assert gpt1.perplexity(tmp_path, model=base) == gpt1.perplexity(tmp_path / "docs.csv", model=base)
+
+
+def test_notes_beside_far_larger_files_of_another_kind_are_a_question(base, tmp_path):
+    (tmp_path / "notes.txt").write_text("the cat sat")
+    (tmp_path / "book.md").write_text(" ".join(TEXTS))
+    with pytest.raises(ValueError, match=r"notes\.txt, or book\.md.*--corpus"):
+        gpt1.perplexity(tmp_path, model=base)

@@ -29,14 +29,21 @@ def find_corpus_files(folder: Path, holds_documents: Callable[[Path], bool]) -> 
         chosen = [path for path in paths if is_of_kind(path)]
         if any(not _ABOUT_THE_CORPUS.match(path.name) for path in chosen):
             skipped = [path for path in paths if not is_of_kind(path)]
-            if rival := next(filter(holds_documents, skipped), None):
+            if rival := next(filter(holds_documents, skipped), None) or _find_far_larger(skipped, chosen):
                 raise ValueError(
-                    f"The corpus in {folder} may be files such as {chosen[0].name}, or the rows of {rival.name}. "
+                    f"The corpus in {folder} may be files such as {chosen[0].name}, or {rival.name}. "
                     "Name one file with --corpus, or a folder that holds only the documents."
                 )
             _warn_of_skipped(folder, chosen, skipped)
             return sorted(path.resolve() for path in chosen)
     raise ValueError(f"The corpus is empty: no document in {folder} ends in one of {', '.join(CORPUS_SUFFIXES)}.")
+
+
+def _find_far_larger(skipped: list[Path], chosen: list[Path]) -> Path | None:
+    """Return the largest of the skipped files that could be read, if beside those the chosen ones are mere notes."""
+    sizes = {path: path.stat().st_size for path in skipped if format_suffix(path) in CORPUS_SUFFIXES}
+    chosen_size = sum(path.stat().st_size for path in chosen)
+    return max(sizes, key=sizes.__getitem__) if sum(sizes.values()) > 10 * chosen_size else None
 
 
 def _is_hidden(path: Path, folder: Path) -> bool:

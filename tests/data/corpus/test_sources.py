@@ -93,7 +93,7 @@ def test_a_compressed_book_reads_as_the_book(suffix, codec, tmp_path):
 def test_a_folders_skipped_files_are_named(tmp_path, caplog):
     for name in ("a.txt", "b.md", "c.csv", "d.png", ".hidden"):
         (tmp_path / name).write_text(f"text\n{name}")
-    with pytest.raises(ValueError, match=r"files such as a\.txt, or the rows of c\.csv"):
+    with pytest.raises(ValueError, match=r"files such as a\.txt, or c\.csv"):
         paragraphs(tmp_path)
     (tmp_path / "c.csv").write_text("title,author\nEmma,Austen")
     assert paragraphs(tmp_path) == ["text a.txt\n"]
