@@ -4,7 +4,6 @@ A flag decides which column has a role. Without one, the column that the model w
 the one column with a usual name. Where two fit, the user is asked.
 """
 
-import itertools
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..support.interface import refuse
-from .labels import AnswerFormat, DecimalMark, ProblemType, are_scores, read_indicator
+from .labels import AnswerFormat, DecimalMark, ProblemType, are_scores, have_fractions, read_indicator
 from .tables.cells import as_list, is_blank, read_text, to_text
 from .tables.table import Row, Table, flag
 from .tables.usual_names import (
@@ -46,7 +45,6 @@ _TRANSFORM_OF_PAIR = {
 }
 _ENTAILMENT_WORDS = ("entail", "contradict")
 _SIMILARITY_WORDS = ("similar", "duplicate", "paraphrase", "equivalent")
-_ROWS_TO_INSPECT = 1000
 
 
 @dataclass(frozen=True)
@@ -93,8 +91,8 @@ def find_label_columns(table: Table, options: ColumnOptions, known: Roles) -> li
         return [_require_column(table, "--label_column", None, LABEL_NAMES, sure)]
 
     # Columns of 0 and 1 may also be mere facts about a row, such as `verified`.
-    of_classes = [name for name, cells in _first_cells(table).items() if name not in indicators and _repeat(cells)]
-    rivals = [usual] if usual else [name for name in of_classes if not _is_text_name(name)]
+    like_labels = [name for name, cells in _sample_cells(table).items() if _repeat(cells) or have_fractions(cells)]
+    rivals = [usual] if usual else [name for name in like_labels if name not in indicators and not _is_text_name(name)]
     if rivals:
         raise _question(table, "--label_column", [*rivals, indicators])
     return indicators
@@ -108,7 +106,7 @@ def has_label_column(table: Table, options: ColumnOptions) -> bool:
 
 
 def _find_indicator_columns(table: Table) -> list[str]:
-    return [name for name, cells in _first_cells(table).items() if cells and None not in map(read_indicator, cells)]
+    return [name for name, cells in _sample_cells(table).items() if cells and None not in map(read_indicator, cells)]
 
 
 def find_text_columns(
@@ -157,7 +155,7 @@ def find_sentence_column(table: Table, given: str | None, option: str = "--text_
 
 def has_pair(table: Table, options: ColumnOptions) -> bool:
     """Tell whether a flag or the columns' names show that each row has two texts."""
-    pairs = PAIR_NAMES[:1] if "text" in table.columns else PAIR_NAMES
+    pairs = PAIR_NAMES[:1] if _find_column(table, ["text"]) else PAIR_NAMES
     return bool(options.text_pair_column) or any(_has_columns(table, pair) for pair in pairs)
 
 
@@ -180,9 +178,9 @@ def _find_single_text(table: Table, options: ColumnOptions, known: Roles, label:
 
 
 def _check_holds_text(table: Table, column: str, others: Sequence[str]) -> None:
-    """Ask about a column such as `review` or `document` that holds grades or ids, if another holds sentences."""
-    cells = _first_cells(table)
-    if any(" " in cell for cell in cells[column]):
+    """Ask about a column such as `review` or `document` that holds grades, ids or little, if another holds sentences."""
+    cells = _sample_cells(table)
+    if sum(" " in cell for cell in cells[column]) > len(cells[column]) / 2:
         return
     if rivals := [name for name in others if _are_sentences(cells[name]) and not _is_text_name(name)]:
         raise _question(table, "--text_column", [column, *rivals])
@@ -193,7 +191,7 @@ def _find_titles(table: Table, columns: Sequence[str]) -> list[str]:
     titles = [name for name in columns if normalize_name(name) in TITLE_NAMES]
     if len(titles) < 2:
         return titles
-    cells = _first_cells(table)
+    cells = _sample_cells(table)
     return [name for name in titles if not _repeat(cells[name])] or titles
 
 
@@ -205,11 +203,10 @@ def _is_text_name(column: str) -> bool:
     return normalize_name(column) in map(normalize_name, (*TEXT_NAMES, *TITLE_NAMES))
 
 
-def _first_cells(table: Table) -> dict[str, list[str]]:
-    """Return the first cells of each column but the row numbers, which show what it holds."""
-    rows = [row for _, row in itertools.islice(table, _ROWS_TO_INSPECT)]
+def _sample_cells(table: Table) -> dict[str, list[str]]:
+    """Return cells that show what each column holds, but for the row numbers."""
     names = [name for name in table.columns if not _is_row_number(name)]
-    return {name: [to_text(row.get(name)).strip() for row in rows] for name in names}
+    return {name: [to_text(row.get(name)).strip() for row in table.sample] for name in names}
 
 
 def _repeat(cells: list[str]) -> bool:
@@ -293,7 +290,7 @@ def _find_choice_series(table: Table, label: Sequence[str]) -> list[str]:
     series, rival, *_ = longest_first
     if len(series) < 2:
         return []
-    if len(rival) == len(series) and "text" not in table.columns:
+    if len(rival) == len(series) and not _find_column(table, ["text"]):
         raise _question(table, "--choice_columns", [list(series.values()), list(rival.values())])
     return [series[position] for position in sorted(series)]
 
@@ -377,7 +374,7 @@ def _choose_for_pair(table: Table, label_column: str) -> str:
             return name
 
     # Names such as `sentence1` and `sentence2` do not say whether the order matters, but the labels may.
-    labels = _first_cells(table).get(label_column, [])
+    labels = _sample_cells(table).get(label_column, [])
     words = " ".join([label_column, *labels]).casefold()
     is_entailment = any(word in words for word in _ENTAILMENT_WORDS)
     is_similarity = any(word in words for word in _SIMILARITY_WORDS) or are_scores(labels)

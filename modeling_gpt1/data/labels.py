@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple
 
 from .numbers import best_decimal_marks, is_number, read_number, unit_of, without_unit
 from .tables.cells import as_list, read_text, to_text
+from .tables.usual_names import NAMES_OF_CLASSES, NAMES_OF_SCORES
 from .transformations import ONE_CLASS, SCORES, SEVERAL_LABELS, Transformation
 
 logger = logging.getLogger(__name__)
@@ -47,6 +48,7 @@ _SPREADSHEET_ERRORS = {
     "#ERROR!",
 }
 _WORDS_FOR_NO_NUMBER = {"na", "n/a", "nan", "<na>", "null", "?"}
+_NO_GOLD_LABELS = {"-", "-1"}  # SNLI and MNLI have these beside their three classes.
 
 
 class Label(NamedTuple):
@@ -105,7 +107,7 @@ class LabelColumn:
             return self.class_names[int(number[1])]
         return text
 
-    def marks_of_missing(self, labels: Sequence[Label]) -> set[str]:
+    def marks_of_missing(self, labels: Sequence[Label], transformation: Transformation) -> set[str]:
         """Return the texts that mean that a row has no label. `NA` does so only among numbers."""
         texts = {label.text for label in labels} - _SPREADSHEET_ERRORS - {""}
         words = {text for text in texts if text.casefold() in _WORDS_FOR_NO_NUMBER}
@@ -114,6 +116,8 @@ class LabelColumn:
         marks = set(_SPREADSHEET_ERRORS)
         if len(others) > 1 and all(map(is_number, others)):
             marks.update(words)
+        if transformation.name == "entailment" and len(others - _NO_GOLD_LABELS) == 3:
+            marks.update(_NO_GOLD_LABELS)
         if not self.has_several:  # Of several labels, a row may have none.
             marks.add("")
         return marks
@@ -132,7 +136,7 @@ def find_target(
     if column.class_names:
         return Target(ONE_CLASS, tuple(column.class_names))
     texts = [label.text for label in labels]
-    if problem_type is None and are_scores(texts, allow_grades=transformation.symmetric):
+    if problem_type is None and are_scores(texts, transformation.symmetric, column.name):
         _check_no_codes(column, texts)
         return Target(SCORES, names=None)
     return Target(ONE_CLASS, _find_class_names(labels, MOST_CLASSES))
@@ -215,14 +219,21 @@ def _choose_spelling(counts: Counter[str]) -> str:
 # Scores
 
 
-def are_scores(texts: Sequence[str], allow_grades: bool = False) -> bool:
+def are_scores(texts: Sequence[str], allow_grades: bool = False, column: str = "") -> bool:
     """Tell whether most labels are numbers that measure something, and do not number classes.
 
     Fractions do, and so do many different whole numbers, such as prices and years. With `allow_grades`, more than
-    two different ones are enough.
+    two different ones are enough. The `column`'s name may settle it too.
     """
-    if _have_fractions(texts):
+    if column.casefold() in NAMES_OF_CLASSES:
+        return False
+    different = set(texts)
+    units = set(map(unit_of, different)) - {""}
+    if len(units) > max(1, len(different) / 2):
+        return False  # These are numbered names, such as `1.2 Billing`.
+    if have_fractions(texts):
         return True
+
     matches = [match for text in texts if (match := _WHOLE_NUMBER.fullmatch(without_unit(text)))]
     numbers = {int(match[1]) for match in matches}
     if len(matches) <= len(texts) / 2:
@@ -232,13 +243,15 @@ def are_scores(texts: Sequence[str], allow_grades: bool = False) -> bool:
     has_leading_zeros = any(re.match(r"0\d", match[1]) for match in matches)
     if len(numbers) <= _FEW_CODES or has_leading_zeros:
         return False
+    if len(units) == 1 or column.casefold() in NAMES_OF_SCORES:
+        return True
     fills_its_range = len(numbers) > (max(numbers) - min(numbers)) / 2
     if fills_its_range:
         return min(numbers) not in (0, 1)  # Classes are numbered from there.
     return len(numbers) > len(texts) / 4  # Codes of classes would repeat.
 
 
-def _have_fractions(texts: Sequence[str]) -> bool:
+def have_fractions(texts: Sequence[str]) -> bool:
     """Tell whether most texts are numbers, and not all of those are plain whole ones."""
     numbers = {text: count for text, count in Counter(texts).items() if is_number(text)}
     are_whole = all(_WHOLE_NUMBER.fullmatch(without_unit(text)) for text in numbers)
@@ -246,8 +259,16 @@ def _have_fractions(texts: Sequence[str]) -> bool:
 
 
 def _check_no_codes(column: LabelColumn, texts: Sequence[str]) -> None:
-    """Refuse numbers such as `1.1` beside `1.10`, which are one score or two classes."""
+    """Refuse what may be scores or the codes of classes: `1.1` beside `1.10`, and `8,20` beside `8` and `20`."""
     different = set(texts)
+    pairs = [text.split(",") for text in sorted(different) if "," in text]
+    is_more_than_halves = len({pair[-1] for pair in pairs}) > 1
+    if is_more_than_halves and all(map(different.issuperset, pairs)):
+        raise ValueError(
+            f"{column.table_name}: {','.join(pairs[0])!r} is one score, or two labels. "
+            "Pass --problem_type regression or --label_separator ,"
+        )
+
     if len(different) > max(_FEW_CODES, len(texts) / 2):
         return  # Classes would repeat.
     for text in sorted(different):
@@ -284,13 +305,13 @@ def read_scores(labels: Sequence[Label], decimal: str | None) -> list[float]:
 
 
 def _find_decimal_mark(labels: Sequence[Label]) -> str:
-    """Return the one mark that fits the labels. Where both do, ask about `3,800`, and about `1.048` beside `950`."""
+    """Return the one mark that fits the labels. Where both do, ask about `3,800`, and about `1.048 €`."""
     marks = best_decimal_marks(label.text for label in labels)
     if len(marks) == 1:
         return marks[0]
-    has_hundreds = any(re.fullmatch(r"\d{3}", without_unit(label.text)) for label in labels)
+    may_be_thousands = any(unit_of(label.text) or re.fullmatch(r"\d{3}", label.text) for label in labels)
     for label in labels:
-        if "," in label.text or ("." in label.text and has_hundreds):
+        if "," in label.text or ("." in label.text and may_be_thousands):
             name = "comma" if "," in label.text else "point"
             raise ValueError(
                 f"{label.place}: is the {name} in {label.text!r} a decimal mark? Pass --decimal , or --decimal ."
@@ -309,12 +330,14 @@ def read_indicator(cell: Any) -> bool | None:
 
 
 def find_separator(cells: Collection[str], names: Collection[str]) -> str | None:
-    """Return the mark in cells such as `news;long`, if its parts are labels: `names`, or cells of their own."""
+    """Return the mark in cells such as `news;long`, if most parts are labels: `names`, or found in other cells too."""
     for mark in _SEPARATORS:
         joined = [cell for cell in cells if mark in cell and cell not in names and not is_number(cell)]
         parts = {part.strip() for cell in joined for part in cell.split(mark)} - {""}
-        known = [part for part in parts if part in names or part in cells]
-        if len(parts) > 1 and len(known) > len(parts) / 2:  # A rare label may never stand alone.
+        counts = Counter(part.strip() for cell in cells for part in cell.split(mark))
+        known = [part for part in parts if part in names or counts[part] > 1]
+        are_fields = not names and len({cell.count(mark) for cell in cells if cell}) == 1  # As in `Salem, OR`.
+        if len(known) > max(1, len(parts) / 2) and not are_fields:
             return mark
     return None
 
@@ -356,7 +379,7 @@ def _find_label_set_names(
     if are_indicators(labels):
         return _numbered_names(len(labels[0].parts))
     parts = [part for label in labels for part in label.parts]
-    if problem_type is None and _have_fractions([part.text for part in parts]):
+    if problem_type is None and have_fractions([part.text for part in parts]):
         raise ValueError(
             f"{column.table_name}: {column.name!r} holds lists of fractions, but a head learns either one score "
             "or labels. If they are the labels' names, pass --problem_type multi_label."

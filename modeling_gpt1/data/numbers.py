@@ -5,8 +5,12 @@ from collections.abc import Iterable
 
 DECIMAL_MARKS = (".", ",")
 
-_UNIT = re.compile(r"(?<![^-+])[A-Z]{0,2}[$€£¥₹] ?(?=[-+]?[\d.,])|(?<=\d)(?:\s?[$€£¥₹%]|\s?°[CF]?|\s[A-Za-z]{1,3})$")
-_WITH_POINT = re.compile(r"[+-]?(?:(?:\d+|[1-9]\d{0,2}(?:[,\s]\d{3})+)(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?")
+_CURRENCY = r"[A-Z]{0,2}[$€£¥₹]|USD|EUR|GBP|CHF|INR|JPY|Rs\.?"
+_UNIT_BEFORE = rf"(?<![^-+])(?:{_CURRENCY}) ?(?=[-+]?[\d.,])"
+_UNIT_AFTER = rf"(?<=\d)\s?(?:{_CURRENCY}|%|°[CF]?|[A-Za-z]+)$"
+_UNIT = re.compile(f"{_UNIT_BEFORE}|{_UNIT_AFTER}")
+_THOUSANDS_MARK = r"[,'\s]"
+_WITH_POINT = re.compile(rf"[+-]?(?:(?:\d+|[1-9]\d?\d?(?:{_THOUSANDS_MARK}\d\d\d)+)(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 
 
@@ -17,7 +21,7 @@ def read_number(text: str, decimal: str) -> float | None:
         digits = digits.translate(_SWAP_MARKS)
     if not _WITH_POINT.fullmatch(digits):
         return None
-    return float(re.sub(r"[,\s]", "", digits))
+    return float(re.sub(_THOUSANDS_MARK, "", digits))
 
 
 def is_number(text: str) -> bool:
@@ -32,9 +36,9 @@ def best_decimal_marks(texts: Iterable[str]) -> list[str]:
     return [mark for mark in DECIMAL_MARKS if counts[mark] == max(counts.values())]
 
 
-def unit_of(text: str) -> str | None:
-    unit = _UNIT.search(text)
-    return unit[0].strip() if unit else None
+def unit_of(text: str) -> str:
+    """Return what stands around a number, such as `$K` for `$45K`."""
+    return "".join(map(str.strip, _UNIT.findall(text)))
 
 
 def without_unit(text: str) -> str:

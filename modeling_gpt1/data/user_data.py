@@ -73,7 +73,6 @@ def load_user_data(
     train_table = tables.pop("train")
     recorded = recorded or {}
     known = recorded.get("input_columns") or {}
-    recorded_type = ONE_CLASS if recorded.get("problem_type") == ONE_CLASS else None
     if transformation is None and recorded.get("transform") and not column_options.text_pair_column:
         transformation = TRANSFORMATIONS[recorded["transform"]]
     has_labels = not column_options.labels or has_label_column(train_table, column_options)
@@ -85,7 +84,7 @@ def load_user_data(
     problem_type = _given_problem_type(transformation, column_options)
     if not has_labels:
         return _load_unlabelled(train_table, tables, transformation, problem_type, column_options)
-    problem_type = problem_type or recorded_type
+    problem_type = problem_type or recorded.get("problem_type")
     recorded_labels = list(recorded.get("id2label", {}).values())
     train = _read_examples(train_table, transformation, column_options, known, problem_type, recorded_labels)
     if len(train.labels) < 2:
@@ -274,7 +273,7 @@ def _label_cell(place: str, row: Row, columns: list[str]) -> Any:
 def _skip_incomplete(examples: _Examples, transformation: Transformation, may_skip: bool) -> _Examples:
     """Leave out the rows that have no text or no label. Without `may_skip`, such a row is an error."""
     label_name = examples.label_column.name
-    marks_of_missing = examples.label_column.marks_of_missing(examples.labels)
+    marks_of_missing = examples.label_column.marks_of_missing(examples.labels, transformation)
     kept_texts = []
     kept_labels = []
     for texts, label in zip(examples.texts, examples.labels, strict=True):

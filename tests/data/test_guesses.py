@@ -102,6 +102,31 @@ def test_every_title_is_read_but_a_subject_that_is_a_category():
     assert load(table(subject=CLASSES, title=REPLIES, body=TEXTS, label=CLASSES)).columns["text"] == ["title", "body"]
 
 
+def test_a_long_sorted_table_is_judged_by_all_its_rows():
+    texts = sentences(2400)
+    classes = ["fake"] * 1200 + ["true"] * 1200
+    assert load(table(title=texts, text=texts, subject=classes, label=classes)).columns["text"] == ["title", "text"]
+
+
+def test_text_wins_in_any_letter_case():
+    assert load(table(Text=TEXTS, Label=CLASSES, Question=REPLIES, Sentence=REPLIES)).columns["text"] == ["Text"]
+
+
+def test_no_class_of_a_folder_is_lost_to_its_files_names(tmp_path):
+    for name in ["cat/1.TXT", "dog/2.md", "bird/3", "bird/.hidden"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(f"About {name}")
+    assert list(load(tmp_path).splits["train"]["label"]) == [0, 1, 2]
+    (tmp_path / "dog/2.md").rename(tmp_path / "dog/2.pdf")
+    with pytest.raises(ValueError, match=r"dog holds no \.txt files"):
+        load(tmp_path)
+
+
+def test_a_mostly_empty_comment_beside_sentences_is_a_question():
+    with pytest.raises(ValueError, match="'comment' or 'request'"):
+        load(table(request=TEXTS, comment=REPLIES[:3] + [""] * 9, label=CLASSES))
+
+
 def test_coordinates_beside_a_question_are_no_choices():
     assert load(table(text=TEXTS, question=REPLIES, x=0.5, y=1.5, label=[0, 1] * 6)).has_classes
 

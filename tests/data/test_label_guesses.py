@@ -17,7 +17,9 @@ def labels_of(rows, **options):
 
 
 @pytest.mark.parametrize("title", ["Total", "TOTAL (24 items)", "Gesamt"])
-@pytest.mark.parametrize(("form", "marks"), [("{}", ",."), ("${}", ",."), ("{} €", ".,"), ("{} kg", " ,")])
+@pytest.mark.parametrize(
+    ("form", "marks"), [("{}", ",."), ("${}", ",."), ("{} €", ".,"), ("{} kg", " ,"), ("CHF {}", "'.")]
+)
 def test_a_total_is_left_out_however_it_is_written(title, form, marks):
     written = [form.format(f"{price:,.2f}".translate(str.maketrans(",.", marks))) for price in [*PRICES, sum(PRICES)]]
     assert labels_of(table(text=[*TEXTS, title], label=written)) == PRICES
@@ -42,8 +44,9 @@ def test_totals_are_left_out_wherever_they_stand():
         {"text": ["Total waste", "mean", *TEXTS[3:], "Total bargain"], "label": PRICES[12:] + PRICES[:12]},
         {"text": TEXTS, "quality": ["good"] * 12 + ["average"] * 12, "label": PRICES},
         {"text": TEXTS[:4], "label": [0, 1, 2, 3]},
+        {"text": [*TEXTS[:9], "Total Gym", *TEXTS[10:]], "label": [*PRICES[:9], 9999, *PRICES[10:]]},
     ],
-    ids=["a review", "words", "another column", "a sum by chance"],
+    ids=["a review", "words", "another column", "a sum by chance", "the dearest"],
 )
 def test_a_row_that_only_resembles_a_total_is_kept(columns):
     assert len(labels_of(table(**columns))) == len(columns["text"])
@@ -92,12 +95,52 @@ def test_labels_that_are_joined_in_a_cell_are_several(separator, base, tmp_path)
     [
         (["Food, drink", "Food", "Home, garden"], {}),
         (["sport|golf", "sport|tennis", "sport"], {}),
+        (["Salem, OR", "Salem, MA", "Boston, MA"], {}),
+        (["1.1 Billing", "1.2 Refunds", "2.1 Tax"], {}),
         (["a;b", "a", "b"], {"problem_type": "classification"}),
     ],
 )
-def test_a_name_with_a_separator_in_it_is_one_class(names, options):
+def test_a_name_with_a_separator_or_a_number_in_it_is_one_class(names, options):
     assert load(table(text=TEXTS, label=names * 8), **options).labels == tuple(sorted(names))
 
 
 def test_a_decimal_comma_separates_no_labels():
     assert labels_of(table(text=TEXTS[:3], label=["1,5", "1", "5"])) == [1.5, 1, 5]
+
+
+@pytest.mark.parametrize(
+    "footer", [[("Total", 48), ("Average", 2)], [("Average rating", 2.01)], [("North Total", 48)], [("Count", 24)]]
+)
+def test_a_footer_under_ratings_adds_no_row_and_no_class(footer):
+    data = load(pd.DataFrame([*zip(TEXTS, [1, 2, 3] * 8, strict=True), *footer], columns=["text", "label"]))
+    assert (len(data.splits["train"]), data.labels) == (24, ("1", "2", "3"))
+
+
+@pytest.mark.parametrize(
+    ("column", "form"), [("label", "{}%"), ("label", "${}K"), ("label", "{} minutes"), ("score", "{}")]
+)
+def test_a_unit_or_the_columns_name_makes_scores_of_numbers_from_zero(column, form):
+    rows = pd.DataFrame({"text": TEXTS, column: map(form.format, range(24))})
+    assert load(rows).problem_type == "regression"
+    assert labels_of(rows) == list(range(24))
+
+
+def test_thousands_beside_plain_dollars_are_refused():
+    with pytest.raises(ValueError, match="differ in their units"):
+        load(table(text=TEXTS, label=["$900", *(f"${price}K" for price in PRICES[1:])]))
+
+
+def test_a_comma_between_two_label_ids_is_a_question():
+    rows = table(text=TEXTS, label=["1", "4", "8", "20", "8,20", "1,4"] * 4)
+    with pytest.raises(ValueError, match=r"'1,4' is one score, or two labels.*--label_separator"):
+        load(rows)
+    assert load(rows, label_separator=",").labels == ("1", "4", "8", "20")
+
+
+@pytest.mark.parametrize("names", [["entailment", "neutral", "contradiction", "-"], ["0", "1", "2", "-1"]])
+def test_a_pair_with_no_gold_label_adds_no_class(names):
+    assert load(table(premise=TEXTS, hypothesis=TEXTS[::-1], label=names * 6)).labels == tuple(sorted(names[:3]))
+
+
+def test_the_numbers_of_a_category_are_codes():
+    assert load(table(text=TEXTS, category=["250.01", "401.9"] * 12)).labels == ("250.01", "401.9")

@@ -1,6 +1,7 @@
 """Reads a folder that has a folder of text files for each class, as the IMDb reviews come."""
 
 import os
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,43 +10,58 @@ from .table import FileTable, NumberedRows
 from .text_files import open_text
 
 _UNLABELLED = "unsup"  # In the IMDb reviews, this folder is no class.
-_TEXT_FILE = "[!.]*.[tT][xX][tT]"
-_FILE_OF_A_CLASS = f"[!.]*/{_TEXT_FILE}"
-_SPLITS = {"train": "train", "test": "test", **dict.fromkeys(["validation", "valid", "val", "dev"], "validation")}
+_TEXT_SUFFIXES = (".txt", ".md", "")
+_NAMES_OF_SPLITS = {
+    "train": ("train", "training"),
+    "validation": ("validation", "valid", "val", "dev", "eval"),
+    "test": ("test", "testing"),
+}
 
 
 def find_split_folders(source: Any) -> dict[str, Path]:
-    """Return the folder of each split, if `source` has a `train` folder that holds the classes' folders."""
+    """Return the folder of each split, if `source` has one for training that holds the classes' folders."""
     if not isinstance(source, str | os.PathLike):
         return {}
-    folders: dict[str, Path] = {}
-    for folder in sorted(Path(source).expanduser().glob("*/")):
-        split = _SPLITS.get(folder.name.casefold())
-        if split and any(folder.glob(_FILE_OF_A_CLASS)) and folders.setdefault(split, folder) != folder:
-            raise ValueError(f"The {split} rows may be in {folders[split]} or in {folder}. Name each split's folder.")
+    of_classes = [path for path in sorted(Path(source).expanduser().glob("*")) if any(_files_at(path, depth=2))]
+    folders = {}
+    for split, names in _NAMES_OF_SPLITS.items():
+        found = [folder for folder in of_classes if folder.name.casefold() in names]
+        if len(found) > 1:
+            raise ValueError(f"The {split} rows may be in {found[0]} or in {found[1]}. Name each split's folder.")
+        if found:
+            folders[split] = found[0]
     return folders if "train" in folders else {}
 
 
+def _files_at(folder: Path, depth: int) -> Iterator[Path]:
+    """Yield the files that lie this deep in a folder, and are not hidden."""
+    return filter(Path.is_file, folder.glob("/".join(["[!.]*"] * depth)))
+
+
 class ClassFolders(FileTable):
-    """Each .txt file in a subfolder is a row, with the columns `file`, `text` and `label`."""
+    """Each text file in a subfolder is a row, with the columns `file`, `text` and `label`."""
 
     option_names = ("encoding",)
 
     @cached_property
     def _files(self) -> list[Path]:
-        if deeper := next(self.path.glob(f"[!.]*/{_FILE_OF_A_CLASS}"), None):
+        if deeper := next(_files_at(self.path, depth=3), None):
             raise ValueError(
                 f"{self.name}: the class of {deeper.name} may be {deeper.parts[-3]!r} or {deeper.parts[-2]!r}. "
                 "Name a folder whose own folders are the classes, and hold only files."
             )
-        return sorted(self.path.glob(_FILE_OF_A_CLASS))
-
-    def _column_names(self) -> list[str]:
-        if not self._files:
+        files = sorted(_files_at(self.path, depth=2))
+        texts = [path for path in files if path.suffix.lower() in _TEXT_SUFFIXES]
+        if not texts:
             raise ValueError(
                 f"{self.name} is a folder, with no folder of .txt files for each class. Name a file in it."
             )
-        return ["file", "text", "label"]
+        if unread := {path.parent for path in files} - {path.parent for path in texts}:
+            raise ValueError(f"{min(unread)} holds no .txt files. If it is no class, move it out of {self.name}.")
+        return texts
+
+    def _column_names(self) -> list[str]:
+        return ["file", "text", "label"] if self._files else []
 
     def _numbered_rows(self) -> NumberedRows:
         for number, path in enumerate(self._files, start=1):

@@ -1,5 +1,7 @@
 """Defines what every table offers, whatever its format, and the options for reading one."""
 
+import heapq
+import random
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import MISSING, dataclass, field, fields
@@ -20,6 +22,7 @@ Quoting = Literal["csv", "none"]
 
 UNNAMED_INDEX = "Unnamed: 0"  # pandas gives this name to an index that it reads back as a column.
 NAMES_OF_TAB = ("tab", "\\t")
+_SAMPLE_ROWS = 1000
 
 
 def flag(help: str, default: Any = None) -> Any:
@@ -92,6 +95,12 @@ class Table:
         """Yield the empty rows too, so that results line up with the input."""
         for number, row in self._numbered_rows():
             yield self._place(number), row
+
+    @cached_property
+    def sample(self) -> list[Row]:
+        """Return rows from all over the table. In a sorted one, the first rows would mislead."""
+        generator = random.Random(0)
+        return heapq.nsmallest(_SAMPLE_ROWS, (row for _, row in self), key=lambda _: generator.random())
 
     def class_names(self, column: str) -> list[str] | None:
         """Return the names that `datasets` has stored for a column's integer labels."""

@@ -32,21 +32,18 @@ PAIR_NAMES = (
 )
 CONTEXT_NAMES = ("context", "article", "passage", "story", "premise", "text")
 CHOICE_LIST_NAMES = ("choices", "options", "endings")
+NAMES_OF_CLASSES = ("class", "category", "intent", "topic")
+NAMES_OF_SCORES = ("score", "similarity", "rating")
 LABEL_NAMES = (
     "label",
     "labels",
     "gold_label",
-    "class",
-    "category",
     "target",
     "answer",
     "sentiment",
-    "score",
-    "similarity",
-    "rating",
     "is_duplicate",
-    "intent",
-    "topic",
+    *NAMES_OF_CLASSES,
+    *NAMES_OF_SCORES,
 )
 ROW_NUMBER_NAMES = ("id", "idx", "index", "row", "#", "unnamed:0", "column1", "indexlevel0")
 
