@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..support.interface import refuse
-from .labels import AnswerFormat, DecimalMark, ProblemType, are_scores, have_fractions, read_indicator
+from .labels import AnswerFormat, DecimalMark, ProblemType, read_indicator
+from .scores import are_scores, have_fractions
 from .tables.cells import as_list, is_blank, read_text, to_text
 from .tables.table import Row, Table, flag
 from .tables.usual_names import (
@@ -178,7 +179,7 @@ def _find_single_text(table: Table, options: ColumnOptions, known: Roles, label:
 
 
 def _check_holds_text(table: Table, column: str, others: Sequence[str]) -> None:
-    """Ask about a column such as `review` or `document` that holds grades, ids or little, if another holds sentences."""
+    """Ask about a column such as `review` that holds grades, ids or little, if another holds sentences."""
     cells = _sample_cells(table)
     if sum(" " in cell for cell in cells[column]) > len(cells[column]) / 2:
         return

@@ -1,11 +1,9 @@
-"""Turns labels into numbers: classes, scores, sets of labels or the positions of choices.
+"""Turns labels into numbers: classes, sets of labels or the positions of choices.
 
 The whole column decides what a label means. `2` is a class beside `1`, and a score beside `1.5`.
 """
 
 import logging
-import math
-import re
 import string
 import unicodedata
 from collections import Counter, defaultdict
@@ -13,9 +11,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from .numbers import best_decimal_marks, is_number, read_number, unit_of, without_unit
+from .numbers import WHOLE_NUMBER, is_number
+from .scores import are_scores, check_no_codes, have_fractions
 from .tables.cells import as_list, read_text, to_text
-from .tables.usual_names import NAMES_OF_CLASSES, NAMES_OF_SCORES
 from .transformations import ONE_CLASS, SCORES, SEVERAL_LABELS, Transformation
 
 logger = logging.getLogger(__name__)
@@ -30,9 +28,6 @@ PROBLEM_TYPES = {"classification": ONE_CLASS, "multi_label": SEVERAL_LABELS, "re
 MOST_CLASSES = 20_000
 MOST_LABELS = 1_000  # If a row may have several labels, every row stores a number for each.
 
-_FEW_CODES = 20
-# A program that reads classes as floats saves 1.0.
-_WHOLE_NUMBER = re.compile(r"([+-]?\d{1,99})(?:\.0*|,0{1,2})?")
 _SEPARATORS = (";", "|", ",")
 
 _SPREADSHEET_ERRORS = {
@@ -101,7 +96,7 @@ class LabelColumn:
         text = read_text(place, self.name, cell).strip()
         if isinstance(cell, bool) and self.is_in_file:
             return text.lower()  # This is JSON's spelling.
-        number = _WHOLE_NUMBER.fullmatch(text)
+        number = WHOLE_NUMBER.fullmatch(text)
         is_index = self.class_names and number and (self.has_stored_names or text not in self.class_names)
         if self.class_names and is_index and number and 0 <= int(number[1]) < len(self.class_names):
             return self.class_names[int(number[1])]
@@ -137,7 +132,7 @@ def find_target(
         return Target(ONE_CLASS, tuple(column.class_names))
     texts = [label.text for label in labels]
     if problem_type is None and are_scores(texts, transformation.symmetric, column.name):
-        _check_no_codes(column, texts)
+        check_no_codes(column.table_name, texts)
         return Target(SCORES, names=None)
     return Target(ONE_CLASS, _find_class_names(labels, MOST_CLASSES))
 
@@ -161,7 +156,7 @@ def read_classes(labels: Sequence[Label], names: Sequence[str], are_parts: bool 
         if key not in index_of:
             known = ", ".join(map(repr, names[:20]))
             hint = " If these are several, pass --label_separator." if are_parts else ""
-            if _WHOLE_NUMBER.fullmatch(spelling):
+            if WHOLE_NUMBER.fullmatch(spelling):
                 hint = " To say which class each number stands for, list their names from 0 on with --labels."
             raise ValueError(f"{label.place}: training never had the label {label.text!r}. It had {known}.{hint}")
         classes.append(index_of[key])
@@ -184,21 +179,21 @@ def _find_class_names(labels: Sequence[Label], limit: int) -> tuple[str, ...]:
             f"The labels have {len(names):,} different values, and the limit is {limit:,}. "
             "Check --label_column or, for scores, pass --problem_type regression."
         )
-    if all(map(_WHOLE_NUMBER.fullmatch, names)):
+    if all(map(WHOLE_NUMBER.fullmatch, names)):
         return tuple(sorted(names, key=int))
     return tuple(sorted(names))
 
 
 def _spelling(label: Label) -> str:
     """Return a label's text without the `.0` of a whole number, and with its accents composed."""
-    if whole_number := _WHOLE_NUMBER.fullmatch(label.text):
+    if whole_number := WHOLE_NUMBER.fullmatch(label.text):
         return whole_number[1]
     return unicodedata.normalize("NFC", label.text)
 
 
 def _class_key(spelling: str) -> str:
     """Return one key for all spellings of a class: `1`, `01` and `+1`, or `good`, `Good` and `good.`."""
-    if whole_number := _WHOLE_NUMBER.fullmatch(spelling):
+    if whole_number := WHOLE_NUMBER.fullmatch(spelling):
         return str(int(whole_number[1]))
     key = " ".join(unicodedata.normalize("NFKC", spelling).casefold().split())
     ends_with_word_and_period = key.endswith(".") and key[-2:-1].isalpha()
@@ -208,115 +203,12 @@ def _class_key(spelling: str) -> str:
 def _choose_spelling(counts: Counter[str]) -> str:
     """Name a number by its shortest spelling, and a word by its commonest."""
     spellings = sorted(counts, key=lambda spelling: (len(spelling), spelling))
-    if len(spellings) == 1 or _WHOLE_NUMBER.fullmatch(spellings[0]):
+    if len(spellings) == 1 or WHOLE_NUMBER.fullmatch(spellings[0]):
         return spellings[0]
     commonest = max(counts, key=lambda spelling: (counts[spelling], spelling))  # Lower case wins a tie.
     others = ", ".join(repr(spelling) for spelling in spellings if spelling != commonest)
     logger.warning(f"The labels {commonest!r} and {others} count as one class, {commonest!r}.")
     return commonest
-
-
-# Scores
-
-
-def are_scores(texts: Sequence[str], allow_grades: bool = False, column: str = "") -> bool:
-    """Tell whether most labels are numbers that measure something, and do not number classes.
-
-    Fractions do, and so do many different whole numbers, such as prices and years. With `allow_grades`, more than
-    two different ones are enough. The `column`'s name may settle it too.
-    """
-    if column.casefold() in NAMES_OF_CLASSES:
-        return False
-    different = set(texts)
-    units = set(map(unit_of, different)) - {""}
-    if len(units) > max(1, len(different) / 2):
-        return False  # These are numbered names, such as `1.2 Billing`.
-    if have_fractions(texts):
-        return True
-
-    matches = [match for text in texts if (match := _WHOLE_NUMBER.fullmatch(without_unit(text)))]
-    numbers = {int(match[1]) for match in matches}
-    if len(matches) <= len(texts) / 2:
-        return False
-    if allow_grades:
-        return len(numbers) > 2
-    has_leading_zeros = any(re.match(r"0\d", match[1]) for match in matches)
-    if len(numbers) <= _FEW_CODES or has_leading_zeros:
-        return False
-    if len(units) == 1 or column.casefold() in NAMES_OF_SCORES:
-        return True
-    fills_its_range = len(numbers) > (max(numbers) - min(numbers)) / 2
-    if fills_its_range:
-        return min(numbers) not in (0, 1)  # Classes are numbered from there.
-    return len(numbers) > len(texts) / 4  # Codes of classes would repeat.
-
-
-def have_fractions(texts: Sequence[str]) -> bool:
-    """Tell whether most texts are numbers, and not all of those are plain whole ones."""
-    numbers = {text: count for text, count in Counter(texts).items() if is_number(text)}
-    are_whole = all(_WHOLE_NUMBER.fullmatch(without_unit(text)) for text in numbers)
-    return sum(numbers.values()) > len(texts) / 2 and not are_whole
-
-
-def _check_no_codes(column: LabelColumn, texts: Sequence[str]) -> None:
-    """Refuse what may be scores or the codes of classes: `1.1` beside `1.10`, and `8,20` beside `8` and `20`."""
-    different = set(texts)
-    pairs = [text.split(",") for text in sorted(different) if "," in text]
-    is_more_than_halves = len({pair[-1] for pair in pairs}) > 1
-    if is_more_than_halves and all(map(different.issuperset, pairs)):
-        raise ValueError(
-            f"{column.table_name}: {','.join(pairs[0])!r} is one score, or two labels. "
-            "Pass --problem_type regression or --label_separator ,"
-        )
-
-    if len(different) > max(_FEW_CODES, len(texts) / 2):
-        return  # Classes would repeat.
-    for text in sorted(different):
-        is_fraction = re.fullmatch(r"\d+[.,]\d+", text) and not _WHOLE_NUMBER.fullmatch(text)
-        shorter = text.rstrip("0")
-        if is_fraction and shorter != text and shorter in different:
-            raise ValueError(
-                f"{column.table_name}: the labels {shorter!r} and {text!r} are one score, or two classes. "
-                "Pass --problem_type regression or --problem_type classification."
-            )
-
-
-def read_scores(labels: Sequence[Label], decimal: str | None) -> list[float]:
-    """Return the labels as numbers. `decimal` is the decimal mark, which by default the labels must show."""
-    by_unit = {unit: label for label in labels if (unit := unit_of(label.text))}
-    if len(by_unit) > 1:
-        first, second, *_ = by_unit.values()
-        raise ValueError(
-            f"{second.place}: the scores {first.text!r} and {second.text!r} differ in their units. "
-            "For classes, pass --problem_type classification."
-        )
-
-    decimal = decimal or _find_decimal_mark(labels)
-    scores = []
-    for label in labels:
-        score = read_number(label.text, decimal)
-        if score is None or not math.isfinite(score):
-            raise ValueError(
-                f"{label.place}: the score {label.text!r} is not a number. "
-                "For classes, pass --problem_type classification."
-            )
-        scores.append(score)
-    return scores
-
-
-def _find_decimal_mark(labels: Sequence[Label]) -> str:
-    """Return the one mark that fits the labels. Where both do, ask about `3,800`, and about `1.048 €`."""
-    marks = best_decimal_marks(label.text for label in labels)
-    if len(marks) == 1:
-        return marks[0]
-    may_be_thousands = any(unit_of(label.text) or re.fullmatch(r"\d{3}", label.text) for label in labels)
-    for label in labels:
-        if "," in label.text or ("." in label.text and may_be_thousands):
-            name = "comma" if "," in label.text else "point"
-            raise ValueError(
-                f"{label.place}: is the {name} in {label.text!r} a decimal mark? Pass --decimal , or --decimal ."
-            )
-    return "."
 
 
 # Several labels in a row. A cell lists either their names, or indicators: a 0 or a 1 for each label.

@@ -4,13 +4,17 @@ import re
 from collections.abc import Iterable
 
 DECIMAL_MARKS = (".", ",")
+WHOLE_NUMBER = re.compile(r"([+-]?\d{1,99})(?:\.0*|,0{1,2})?")  # A program that reads classes as floats saves 1.0.
 
 _CURRENCY = r"[A-Z]{0,2}[$€£¥₹]|USD|EUR|GBP|CHF|INR|JPY|Rs\.?"
-_UNIT_BEFORE = rf"(?<![^-+])(?:{_CURRENCY}) ?(?=[-+]?[\d.,])"
-_UNIT_AFTER = rf"(?<=\d)\s?(?:{_CURRENCY}|%|°[CF]?|[A-Za-z]+)$"
-_UNIT = re.compile(f"{_UNIT_BEFORE}|{_UNIT_AFTER}")
-_THOUSANDS_MARK = r"[,'\s]"
-_WITH_POINT = re.compile(rf"[+-]?(?:(?:\d+|[1-9]\d?\d?(?:{_THOUSANDS_MARK}\d\d\d)+)(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?")
+_WITH_UNIT = re.compile(
+    rf"(?P<sign>[-+]?)(?P<before>|{_CURRENCY}) ?"
+    r"(?P<digits>[-+]?[\d.,].*(?<=\d))"
+    rf"\s?(?P<after>[A-Za-z]*|%|°[CF]?|{_CURRENCY})"
+)
+_THOUSANDS_MARK = re.compile(r"[,'\s]")
+_GROUPED = rf"[1-9]\d?\d?(?:{_THOUSANDS_MARK.pattern}\d\d\d)+"
+_WITH_POINT = re.compile(rf"[+-]?(?:(?:\d+|{_GROUPED})(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 
 
@@ -21,7 +25,7 @@ def read_number(text: str, decimal: str) -> float | None:
         digits = digits.translate(_SWAP_MARKS)
     if not _WITH_POINT.fullmatch(digits):
         return None
-    return float(re.sub(_THOUSANDS_MARK, "", digits))
+    return float(_THOUSANDS_MARK.sub("", digits))
 
 
 def is_number(text: str) -> bool:
@@ -31,15 +35,22 @@ def is_number(text: str) -> bool:
 
 def best_decimal_marks(texts: Iterable[str]) -> list[str]:
     """Return the decimal mark with which most of the texts are numbers, or both if they fit equally well."""
-    different = set(texts)
+    different = {text for text in texts if "." in text or "," in text}
     counts = {mark: sum(read_number(text, mark) is not None for text in different) for mark in DECIMAL_MARKS}
     return [mark for mark in DECIMAL_MARKS if counts[mark] == max(counts.values())]
 
 
 def unit_of(text: str) -> str:
     """Return what stands around a number, such as `$K` for `$45K`."""
-    return "".join(map(str.strip, _UNIT.findall(text)))
+    return _split_unit(text)[1]
 
 
 def without_unit(text: str) -> str:
-    return _UNIT.sub("", text.replace("\N{MINUS SIGN}", "-"))
+    return _split_unit(text)[0]
+
+
+def _split_unit(text: str) -> tuple[str, str]:
+    parts = _WITH_UNIT.fullmatch(text.replace("\N{MINUS SIGN}", "-"))
+    if parts is None:
+        return text, ""
+    return parts["sign"] + parts["digits"], parts["before"] + parts["after"]

@@ -35,8 +35,8 @@ from .labels import (
     read_classes,
     read_indicator,
     read_label_sets,
-    read_scores,
 )
+from .scores import read_scores
 from .tables.cells import as_list, to_text
 from .tables.class_folders import find_split_folders
 from .tables.readers import check_options_apply, is_hub_id, open_hub_tables, open_table
@@ -318,7 +318,11 @@ def _make_task_data(
         first_name = names[0] if names else _FIRST_CHOICE_NAMES[answer_format]
         names = choice_names(first_name, count=max(len(label.choices) for label in labels))
     elif names is None:
-        numbers = read_scores(labels, options.decimal)
+        first_places: dict[str, str] = {}
+        for label in labels:
+            first_places.setdefault(label.text, label.place)
+        score_of = read_scores(first_places, options.decimal)
+        numbers = [score_of[label.text] for label in labels]
     elif target.problem_type == SEVERAL_LABELS:
         numbers = read_label_sets(labels, names, as_indicators=are_indicators(first_split.labels, names))
     else:

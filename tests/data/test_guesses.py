@@ -3,26 +3,16 @@
 import json
 import logging
 
-import pandas as pd
 import pytest
 
 import modeling_gpt1 as gpt1
-from modeling_gpt1.data.columns import ColumnOptions
 from modeling_gpt1.data.tables import TableOptions, open_table
-from modeling_gpt1.data.user_data import load_user_data
 
 from ..tiny import read_csv, read_json, sentences, tickets, write_csv
+from .loading import load, table
 
 CHINESE = ["今天天气很好我们去公园散步吧", "这部电影太无聊了我差点睡着"]
 RUSSIAN = ["Отличный товар, всем советую", "Очень плохое качество, не покупайте", "Доставка была быстрой, спасибо"]
-
-
-def load(rows, **options):
-    return load_user_data(None, {"train": rows}, TableOptions(), ColumnOptions(**options))
-
-
-def table(**columns):
-    return pd.DataFrame(columns)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 import modeling_gpt1 as gpt1
 
 from ..tiny import read_json, sentences
-from .test_guesses import load, table
+from .loading import load, table
 
 PRICES = [100.5 + 37.25 * index for index in range(24)]
 TEXTS = sentences(24)
@@ -144,3 +144,8 @@ def test_a_pair_with_no_gold_label_adds_no_class(names):
 
 def test_the_numbers_of_a_category_are_codes():
     assert load(table(text=TEXTS, category=["250.01", "401.9"] * 12)).labels == ("250.01", "401.9")
+
+
+def test_scores_that_repeat_in_two_formats_are_no_codes():
+    written = [form.format(index / 5) for index in range(26) for form in ("{:.1f}", "{:.3f}")] * 4
+    assert load(table(text=sentences(208), label=written)).problem_type == "regression"
