@@ -92,8 +92,7 @@ def find_label_columns(table: Table, options: ColumnOptions, known: Roles) -> li
         return [_require_column(table, "--label_column", None, LABEL_NAMES, sure)]
 
     # Columns of 0 and 1 may also be mere facts about a row, such as `verified`.
-    like_labels = [name for name, cells in _sample_cells(table).items() if _repeat(cells) or have_fractions(cells)]
-    rivals = [usual] if usual else [name for name in like_labels if name not in indicators and not _is_text_name(name)]
+    rivals = [usual] if usual else _find_other_labels(table, indicators)
     if rivals:
         raise _question(table, "--label_column", [*rivals, indicators])
     return indicators
@@ -104,6 +103,13 @@ def has_label_column(table: Table, options: ColumnOptions) -> bool:
     name = _find_column(table, LABEL_NAMES)
     is_filled = name and any(not is_blank(row.get(name)) for _, row in table)
     return bool(options.label_column or is_filled or len(_find_indicator_columns(table)) > 1)
+
+
+def _find_other_labels(table: Table, indicators: Sequence[str]) -> list[str]:
+    """Find the columns that could hold classes or scores, going by their cells."""
+    cells = _sample_cells(table)
+    others = [name for name in cells if name not in indicators and not _is_text_name(name)]
+    return [name for name in others if _repeat(cells[name]) or have_fractions(cells[name])]
 
 
 def _find_indicator_columns(table: Table) -> list[str]:

@@ -225,6 +225,8 @@ def find_separator(cells: Collection[str], names: Collection[str]) -> str | None
     """Return the mark in cells such as `news;long`, if most parts are labels: `names`, or found in other cells too."""
     for mark in _SEPARATORS:
         joined = [cell for cell in cells if mark in cell and cell not in names and not is_number(cell)]
+        if not joined:
+            continue
         parts = {part.strip() for cell in joined for part in cell.split(mark)} - {""}
         counts = Counter(part.strip() for cell in cells for part in cell.split(mark))
         known = [part for part in parts if part in names or counts[part] > 1]

@@ -25,6 +25,10 @@ def test_a_total_is_left_out_however_it_is_written(title, form, marks):
     assert labels_of(table(text=[*TEXTS, title], label=written)) == PRICES
 
 
+def test_a_total_under_scores_is_no_training_row():
+    assert labels_of(table(text=["a", "b", "Total"], label=[1.5, 2.5, 4.0])) == [1.5, 2.5]
+
+
 def test_totals_are_left_out_wherever_they_stand():
     rows = [
         ("Grand total", sum(PRICES)),

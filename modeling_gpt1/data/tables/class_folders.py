@@ -22,10 +22,10 @@ def find_split_folders(source: Any) -> dict[str, Path]:
     """Return the folder of each split, if `source` has one for training that holds the classes' folders."""
     if not isinstance(source, str | os.PathLike):
         return {}
-    of_classes = [path for path in sorted(Path(source).expanduser().glob("*")) if any(_files_at(path, depth=2))]
+    paths = sorted(Path(source).expanduser().glob("*"))
     folders = {}
     for split, names in _NAMES_OF_SPLITS.items():
-        found = [folder for folder in of_classes if folder.name.casefold() in names]
+        found = [path for path in paths if path.name.casefold() in names and any(_files_at(path, depth=2))]
         if len(found) > 1:
             raise ValueError(f"The {split} rows may be in {found[0]} or in {found[1]}. Name each split's folder.")
         if found:
@@ -52,16 +52,17 @@ class ClassFolders(FileTable):
             )
         files = sorted(_files_at(self.path, depth=2))
         texts = [path for path in files if path.suffix.lower() in _TEXT_SUFFIXES]
-        if not texts:
-            raise ValueError(
-                f"{self.name} is a folder, with no folder of .txt files for each class. Name a file in it."
-            )
-        if unread := {path.parent for path in files} - {path.parent for path in texts}:
+        unread = {path.parent for path in files} - {path.parent for path in texts}
+        if texts and unread:
             raise ValueError(f"{min(unread)} holds no .txt files. If it is no class, move it out of {self.name}.")
         return texts
 
     def _column_names(self) -> list[str]:
-        return ["file", "text", "label"] if self._files else []
+        if not self._files:
+            raise ValueError(
+                f"{self.name} is a folder, with no folder of .txt files for each class. Name a file in it."
+            )
+        return ["file", "text", "label"]
 
     def _numbered_rows(self) -> NumberedRows:
         for number, path in enumerate(self._files, start=1):
